@@ -1,0 +1,58 @@
+"""A `compile()` for DeepChem's PyTorch models that makes them faster.
+
+Importing this package loads neither torch nor DeepChem. Each name does so when it is first used.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from dc_compile.errors import CompileError, CompileWarning
+from dc_compile.status import CompileStatus
+
+if TYPE_CHECKING:
+    from dc_compile import models
+    from dc_compile.mixin import CompileMixin, compile
+    from dc_compile.tools.benchmark import benchmark
+    from dc_compile.tools.freesolv import load_freesolv
+    from dc_compile.tools.results import Benchmark
+    from dc_compile.tools.verify import Verification, verify
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Benchmark",
+    "CompileError",
+    "CompileMixin",
+    "CompileStatus",
+    "CompileWarning",
+    "Verification",
+    "benchmark",
+    "compile",
+    "load_freesolv",
+    "models",
+    "verify",
+]
+
+_HOMES = {
+    "CompileMixin": "mixin",
+    "compile": "mixin",
+    "Benchmark": "tools.results",
+    "benchmark": "tools.benchmark",
+    "load_freesolv": "tools.freesolv",
+    "Verification": "tools.verify",
+    "verify": "tools.verify",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "models":
+        return import_module("dc_compile.models")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dc_compile' has no attribute {name!r}")
+    return getattr(import_module(f"dc_compile.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Backends, modes and the cache. Nothing here imports DeepChem."""

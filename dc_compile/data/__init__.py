@@ -1,0 +1,1 @@
+"""Packed graphs, batches and labels, in NumPy. Nothing here imports DeepChem."""

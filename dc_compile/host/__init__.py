@@ -1,0 +1,1 @@
+"""Every touch of DeepChem's private members and versions."""

@@ -1,0 +1,210 @@
+"""What the runtime needs from inside a TorchModel."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from deepchem import trans
+from deepchem.models.optimizers import LearningRateSchedule
+from deepchem.models.torch_models.torch_model import TorchModel, _StandardLoss
+from torch import Tensor
+
+logger = logging.getLogger(TorchModel.__module__)
+
+# The development branch offers callbacks the step's loss.
+_OFFERS_LOSS = any(
+    constant == ("iteration_loss",) for constant in TorchModel.fit_generator.__code__.co_consts
+)
+_ROW_WISE = (trans.NormalizationTransformer, trans.MinMaxTransformer, trans.LogTransformer)
+
+
+def is_method_of(method: Any, owner: type, name: str) -> bool:
+    """Whether a bound method is `owner`'s own, overridden neither by a class nor on the instance."""
+    return getattr(method, "__func__", None) is getattr(owner, name)
+
+
+def model_classes() -> dict[str, type]:
+    """DeepChem's TorchModels by name. Those whose optional packages are missing are not there."""
+    found: dict[str, type] = {}
+    waiting = [TorchModel]
+    while waiting:
+        cls = waiting.pop()
+        if cls.__module__.startswith("deepchem."):
+            found[cls.__name__] = cls
+            waiting += cls.__subclasses__()
+    return found
+
+
+class DatasetRequest(NamedTuple):
+    dataset: Any
+    epochs: int
+    deterministic: bool
+    pad_batches: bool
+
+
+def _untouched_arguments(model: TorchModel, generator: Any, owner: Any) -> dict[str, Any]:
+    if (
+        not inspect.isgenerator(generator)
+        or generator.gi_code is not getattr(owner.default_generator, "__code__", None)
+        or inspect.getgeneratorstate(generator) != inspect.GEN_CREATED
+    ):
+        return {}
+    given = inspect.getgeneratorlocals(generator)
+    return given if given.get("self") is model else {}
+
+
+def request_behind(model: TorchModel, generator: Any, owner: type) -> DatasetRequest | None:
+    """The arguments of an untouched generator from `owner`'s `default_generator`.
+
+    `fit` and `predict` hand such a generator on before it has prepared anything, so it leads back
+    to the dataset. One that a user wrote, wrapped or advanced does not match.
+    """
+    given = _untouched_arguments(model, generator, owner)
+    return DatasetRequest(*(given[name] for name in DatasetRequest._fields)) if given else None
+
+
+def dataset_behind(model: TorchModel, generator: Any) -> Any:
+    """The dataset of an untouched generator from any of DeepChem's models, or None."""
+    if not model.default_generator.__module__.startswith("deepchem."):
+        return None
+    return _untouched_arguments(model, generator, type(model)).get("dataset")
+
+
+def ensure_built(model: TorchModel) -> None:
+    model._ensure_built()
+
+
+def optimizer_for(model: TorchModel, variables: Any) -> tuple[torch.optim.Optimizer, Any]:
+    """The optimizer and schedule that stock would use, kept where stock keeps them."""
+    model._ensure_built()
+    if variables is None:
+        return model._pytorch_optimizer, model._lr_schedule
+    key = tuple(variables)
+    if key not in model._optimizer_for_vars:
+        optimizer = model.optimizer._create_pytorch_optimizer(key)
+        rate = model.optimizer.learning_rate
+        scheduled = isinstance(rate, LearningRateSchedule)
+        schedule = rate._create_pytorch_schedule(optimizer) if scheduled else None
+        model._optimizer_for_vars[key] = optimizer, schedule
+    return tuple(model._optimizer_for_vars[key])
+
+
+def count_step(model: TorchModel) -> int:
+    model._global_step += 1
+    return int(model._global_step)
+
+
+def call_back(callback: Callable[..., Any], model: TorchModel, step: int, loss: Tensor) -> None:
+    if _OFFERS_LOSS:
+        try:
+            callback(model, step, iteration_loss=loss)
+            return
+        except TypeError as error:
+            if "iteration_loss" not in str(error):
+                raise
+    callback(model, step)
+
+
+def log_loss(model: TorchModel, step: int, loss: Tensor) -> None:
+    if model.tensorboard:
+        model._log_scalar_to_tensorboard("loss", loss, step)
+    if model.wandb_logger is not None:
+        model.wandb_logger.log_data({"train/loss": loss}, step=step)
+
+
+def loss_function(model: TorchModel, given: Callable[..., Any] | None) -> Callable[..., Any]:
+    return model._loss_fn if given is None else given
+
+
+def built_in_loss(loss: Callable[..., Any]) -> Any:
+    """The DeepChem `Loss` behind a loss function, or None for a user's function."""
+    return loss.loss if type(loss) is _StandardLoss else None
+
+
+def regularizer(loss: Any) -> Callable[[], Tensor] | None:
+    """The term that a built-in loss function adds."""
+    return loss.model.regularization_loss  # type: ignore[no-any-return]
+
+
+def ignoring(loss: Any, missing: np.ndarray) -> Callable[..., Any]:
+    """A built-in loss function in which the marked labels count for nothing."""
+
+    def criterion(output: Tensor, labels: Tensor) -> Tensor:
+        losses = loss.criterion(output, labels)
+        gaps = torch.as_tensor(missing, device=losses.device)
+        if gaps.numel() % losses.numel():  # broadcast labels: their weight of 0 does it
+            return losses  # type: ignore[no-any-return]
+        return losses.masked_fill(gaps.reshape(*losses.shape, -1).any(-1), 0)  # type: ignore[no-any-return]
+
+    masked = copy.copy(loss)
+    masked.criterion = criterion
+    return masked  # type: ignore[no-any-return]
+
+
+def prepare(model: TorchModel, batch: Sequence[Any]) -> tuple[Any, list[Tensor], list[Tensor]]:
+    """The module's argument, the labels and the weights, as stock makes them."""
+    inputs, labels, weights = model._prepare_batch(batch)
+    return inputs[0] if isinstance(inputs, list) and len(inputs) == 1 else inputs, labels, weights
+
+
+def label_tensors(model: TorchModel, labels: Any, weights: Any) -> tuple[list[Tensor], ...]:
+    return tuple(TorchModel._prepare_batch(model, ([], labels, weights))[1:])
+
+
+def as_list(outputs: Any) -> Any:
+    return [outputs] if isinstance(outputs, Tensor) else outputs
+
+
+def _select(outputs: Any, chosen: Sequence[int] | None) -> Any:
+    return outputs if chosen is None else [outputs[index] for index in chosen]
+
+
+def loss_outputs(model: TorchModel, outputs: Any) -> Any:
+    return _select(as_list(outputs), model._loss_outputs)
+
+
+def prediction_outputs(model: TorchModel, outputs: Any) -> Any:
+    return _select(as_list(outputs), model._prediction_outputs or None)
+
+
+def has_one_prediction(model: TorchModel) -> bool:
+    return len(model._prediction_outputs or ()) == 1
+
+
+def undo_transforms(values: np.ndarray, transformers: Sequence[Any], sizes: np.ndarray) -> Any:
+    """`sizes` are those of stock's batches, which a transformer of unknown kind gets one by one."""
+    if all(type(each) in _ROW_WISE or not each.transform_y for each in transformers):
+        return trans.undo_transforms(values, transformers)
+    batches = np.split(values, np.cumsum(sizes[:-1]))
+    return np.concatenate([trans.undo_transforms(batch, transformers) for batch in batches])
+
+
+def stock_batches(model: TorchModel, records: Any) -> Iterator[Any]:
+    """Stock's batches of these rows, in this order."""
+    from deepchem.data import NumpyDataset
+
+    dataset = NumpyDataset(records.X, records.y, records.w, records.ids)
+    return iter(model.default_generator(dataset, deterministic=True))
+
+
+def claim_own_directory(model: TorchModel) -> None:
+    """For a copy. A model deletes its temporary directory when it goes, so two cannot share one."""
+    if getattr(model, "model_dir_is_temp", False):
+        source, model.model_dir = model.model_dir, tempfile.mkdtemp()
+        if os.path.isdir(source):
+            shutil.copytree(source, model.model_dir, dirs_exist_ok=True)
+
+
+def without_loggers(state: dict[str, Any]) -> dict[str, Any]:
+    """A model's attributes, for a throwaway copy that must write nowhere."""
+    quiet = {"tensorboard": False, "wandb_logger": None, "model_dir_is_temp": False}
+    return {name: value for name, value in state.items() if name != "_summary_writer"} | quiet

@@ -1,0 +1,291 @@
+// A float32 matrix product and a segment sum for the small, odd shapes of molecular batches.
+// Written with compiler vectors, and built for the CPU at hand by compiler/native.py.
+// An element is summed in one fixed order, so the number of threads never changes a result.
+#include <omp.h>
+#include <torch/csrc/inductor/aoti_torch/c/shim.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <vector>
+
+namespace {
+
+using Index = int64_t;
+
+// A tile of kRows by kVectors sums fills most of the CPU's vector registers.
+#if defined(__AVX512F__)
+constexpr int kLanes = 16, kVectors = 4;
+#elif defined(__AVX__)
+constexpr int kLanes = 8, kVectors = 2;
+#else
+constexpr int kLanes = 4, kVectors = 2;
+#endif
+constexpr int kRows = 6;
+constexpr int kPanel = kLanes * kVectors;
+// The packed block of the right operand is at most kDepth by kBreadth, to stay in the L2 cache.
+constexpr Index kDepth = 320, kBreadth = 192;
+// Multiply-adds that make one more thread worth waking.
+constexpr Index kGrain = 1 << 16;
+
+typedef float Vector __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));
+
+struct Matrix {
+  const float* data;
+  Index row_stride, column_stride;
+  Matrix from(Index row, Index column) const {
+    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+  }
+};
+
+Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+
+int threads_for(Index work) {
+  return std::clamp<Index>(work / kGrain, 1, omp_get_max_threads());
+}
+
+#if defined(__clang__)
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+typedef int QuadOrder __attribute__((vector_size(16)));
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, QuadOrder{__VA_ARGS__})
+#endif
+
+inline void transpose_quads(const float* from, Index stride, float* to) {
+  const Quad a = *(const Quad*)from, b = *(const Quad*)(from + stride);
+  const Quad c = *(const Quad*)(from + 2 * stride), d = *(const Quad*)(from + 3 * stride);
+  const Quad ab_low = SHUFFLE(a, b, 0, 4, 1, 5), ab_high = SHUFFLE(a, b, 2, 6, 3, 7);
+  const Quad cd_low = SHUFFLE(c, d, 0, 4, 1, 5), cd_high = SHUFFLE(c, d, 2, 6, 3, 7);
+  *(Quad*)to = SHUFFLE(ab_low, cd_low, 0, 1, 4, 5);
+  *(Quad*)(to + kPanel) = SHUFFLE(ab_low, cd_low, 2, 3, 6, 7);
+  *(Quad*)(to + 2 * kPanel) = SHUFFLE(ab_high, cd_high, 0, 1, 4, 5);
+  *(Quad*)(to + 3 * kPanel) = SHUFFLE(ab_high, cd_high, 2, 3, 6, 7);
+}
+
+// Copy `width` columns into a dense panel of kPanel columns, zero beyond them.
+void pack_panel(Matrix b, Index depth, Index width, float* panel) {
+  if (width < kPanel) std::fill_n(panel, depth * kPanel, 0.0f);
+  if (b.column_stride == 1 && width == kPanel) {
+    for (Index k = 0; k < depth; k++)
+      for (int v = 0; v < kVectors; v++)
+        ((Vector*)(panel + k * kPanel))[v] = ((const Vector*)b.from(k, 0).data)[v];
+    return;
+  }
+  const Index quad_depth = b.row_stride == 1 ? depth / 4 * 4 : 0, quad_width = width / 4 * 4;
+  for (Index j = 0; j < quad_width; j += 4)
+    for (Index k = 0; k < quad_depth; k += 4)
+      transpose_quads(b.from(k, j).data, b.column_stride, panel + k * kPanel + j);
+  for (Index k = quad_width == width ? quad_depth : 0; k < depth; k++)
+    for (Index j = k < quad_depth ? quad_width : 0; j < width; j++)
+      panel[k * kPanel + j] = *b.from(k, j).data;
+}
+
+template <int Rows>
+inline void multiply_tile(Matrix a, const float* panel, Index depth, bool add, float* out,
+                          Index out_stride) {
+  Vector sums[Rows][kVectors];
+#pragma GCC unroll 8
+  for (int i = 0; i < Rows; i++)
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; v++)
+      sums[i][v] = add ? ((const Vector*)(out + i * out_stride))[v] : Vector{};
+  const float* left = a.data;
+#pragma GCC unroll 4
+  for (Index k = 0; k < depth; k++, left += a.column_stride, panel += kPanel)
+#pragma GCC unroll 8
+    for (int i = 0; i < Rows; i++)
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; v++)
+        sums[i][v] += left[i * a.row_stride] * ((const Vector*)panel)[v];
+#pragma GCC unroll 8
+  for (int i = 0; i < Rows; i++)
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; v++) ((Vector*)(out + i * out_stride))[v] = sums[i][v];
+}
+
+template <int Rows = kRows>
+void multiply_rows(Matrix a, Index rows, const float* block, Index depth, Index width, bool add,
+                   float* out, Index out_stride) {
+  if constexpr (Rows > 1) {
+    if (rows < Rows)
+      return multiply_rows<Rows - 1>(a, rows, block, depth, width, add, out, out_stride);
+  }
+  for (Index j = 0; j < width; j += kPanel) {
+    if (width - j >= kPanel) {
+      multiply_tile<Rows>(a, block + j * depth, depth, add, out + j, out_stride);
+      continue;
+    }
+    float edge[Rows][kPanel];
+    multiply_tile<Rows>(a, block + j * depth, depth, false, edge[0], kPanel);
+    for (int i = 0; i < Rows; i++) {
+      float* line = out + i * out_stride + j;
+      for (Index c = 0; c < width - j; c++) line[c] = add ? line[c] + edge[i][c] : edge[i][c];
+    }
+  }
+}
+
+// One thread's share of a product. It packs for itself, so threads never wait for each other.
+void multiply_share(Matrix a, Matrix b, Index rows, Index depth, Index width, float* out,
+                    Index out_stride) {
+  struct alignas(64) Line { float values[16]; };
+  static thread_local std::vector<Line> storage(kDepth * kBreadth / 16);
+  float* block = storage[0].values;
+  const Index depth_step = ceil_div(depth, ceil_div(depth, kDepth));
+  const Index width_step = ceil_div(width, ceil_div(width, kBreadth) * kPanel) * kPanel;
+  for (Index k = 0; k < depth; k += depth_step) {
+    const Index deep = std::min(depth_step, depth - k);
+    for (Index j = 0; j < width; j += width_step) {
+      const Index wide = std::min(width_step, width - j);
+      for (Index p = 0; p < wide; p += kPanel)
+        pack_panel(b.from(k, j + p), deep, std::min<Index>(kPanel, wide - p), block + p * deep);
+      for (Index i = 0; i < rows; i += kRows)
+        multiply_rows(a.from(i, k), rows - i, block, deep, wide, k > 0, out + i * out_stride + j,
+                      out_stride);
+    }
+  }
+}
+
+// How many threads stand side by side along the columns, for the shortest slowest share.
+int column_groups(int threads, Index tiles, Index panels) {
+  const Index packing_in_tiles = 2;
+  auto cost = [&](int groups) {
+    return ceil_div(panels, groups) * (ceil_div(tiles, threads / groups) + packing_in_tiles);
+  };
+  int best = 1;
+  for (int groups = 2; groups <= threads; groups++)
+    if (cost(groups) < cost(best)) best = groups;
+  return best;
+}
+
+struct Segment {
+  const int32_t* columns;
+  const float* weights;
+  Index length;
+};
+
+template <int Vectors>
+inline void sum_strip(const float* table, Index stride, Segment segment, float* out) {
+  Vector sums[Vectors] = {};
+  for (Index e = 0; e < segment.length; e++) {
+    const Vector* row = (const Vector*)(table + segment.columns[e] * stride);
+#pragma GCC unroll 16
+    for (int v = 0; v < Vectors; v++) sums[v] += segment.weights[e] * row[v];
+  }
+#pragma GCC unroll 16
+  for (int v = 0; v < Vectors; v++) ((Vector*)out)[v] = sums[v];
+}
+
+void sum_segment(Matrix table, Index width, Segment segment, float* out) {
+  if (width < kLanes || table.column_stride != 1) {
+    for (Index j = 0; j < width; j++) {
+      out[j] = 0;
+      for (Index e = 0; e < segment.length; e++)
+        out[j] += segment.weights[e] * *table.from(segment.columns[e], j).data;
+    }
+    return;
+  }
+  Index j = 0;
+  for (; j + 12 * kLanes <= width; j += 12 * kLanes)
+    sum_strip<12>(table.data + j, table.row_stride, segment, out + j);
+  for (; j + 4 * kLanes <= width; j += 4 * kLanes)
+    sum_strip<4>(table.data + j, table.row_stride, segment, out + j);
+  for (; j < width; j += kLanes) {
+    const Index start = std::min(j, width - kLanes);  // the last vector overlaps the one before
+    sum_strip<1>(table.data + start, table.row_stride, segment, out + start);
+  }
+}
+
+template <typename T>
+T* data_of(AtenTensorHandle tensor) {
+  void* data = nullptr;
+  aoti_torch_get_data_ptr(tensor, &data);
+  return static_cast<T*>(data);
+}
+
+const Index* sizes_of(AtenTensorHandle tensor) {
+  Index* sizes = nullptr;
+  aoti_torch_get_sizes(tensor, &sizes);
+  return sizes;
+}
+
+Matrix matrix_of(AtenTensorHandle tensor) {
+  Index* strides = nullptr;
+  aoti_torch_get_strides(tensor, &strides);
+  return {data_of<float>(tensor), strides[0], strides[1]};
+}
+
+AOTITorchError allocate(Index rows, Index width, AtenTensorHandle* out) {
+  const Index sizes[] = {rows, width}, strides[] = {width, 1};
+  return aoti_torch_empty_strided(2, sizes, strides, aoti_torch_dtype_float32(),
+                                  aoti_torch_device_type_cpu(), 0, out);
+}
+
+}  // namespace
+
+extern "C" {
+
+// out = a @ b, for operands of any strides and a dense result.
+void dc_matmul(const float* a, Index a_row, Index a_column, const float* b, Index b_row,
+               Index b_column, Index rows, Index depth, Index width, float* out) {
+  if (rows == 0 || depth == 0 || width == 0) {
+    std::fill_n(out, rows * width, 0.0f);
+    return;
+  }
+  const Index tiles = ceil_div(rows, kRows), panels = ceil_div(width, kPanel);
+#pragma omp parallel num_threads(threads_for((rows + kRows) * (depth + kLanes) * width))
+  {
+    const int across = column_groups(omp_get_num_threads(), tiles, panels);
+    const int down = omp_get_num_threads() / across;
+    const int x = omp_get_thread_num() % across, y = omp_get_thread_num() / across;
+    const Index i = tiles * y / down * kRows, j = panels * x / across * kPanel;
+    const Index i_end = std::min(rows, tiles * (y + 1) / down * kRows);
+    const Index j_end = std::min(width, panels * (x + 1) / across * kPanel);
+    if (i < i_end && j < j_end)
+      multiply_share(Matrix{a, a_row, a_column}.from(i, 0), Matrix{b, b_row, b_column}.from(0, j),
+                     i_end - i, depth, j_end - j, out + i * width + j, width);
+  }
+}
+
+// out[r] = the sum of weights[e] * table[columns[e]] over offsets[r] <= e < offsets[r + 1].
+void dc_segment_sum(const float* table, Index table_row, Index table_column, Index width,
+                    const int32_t* offsets, Index rows, const int32_t* columns,
+                    const float* weights, float* out) {
+  const Index work = offsets[rows] + 2 * rows;
+#pragma omp parallel num_threads(threads_for(work * width))
+  {
+    // Rows differ greatly in length, so share out the entries and not the rows.
+    const Index begin = work * omp_get_thread_num() / omp_get_num_threads();
+    const Index end = work * (omp_get_thread_num() + 1) / omp_get_num_threads();
+    auto before_share = [&](const int32_t& at) { return at + 2 * (&at - offsets) < begin; };
+    Index r = std::partition_point(offsets, offsets + rows, before_share) - offsets;
+    for (; r < rows && offsets[r] + 2 * r < end; r++)
+      sum_segment({table, table_row, table_column}, width,
+                  {columns + offsets[r], weights + offsets[r], offsets[r + 1] - offsets[r]},
+                  out + r * width);
+  }
+}
+
+// The entry points that Inductor's ahead-of-time code calls, with no Python in between.
+AOTITorchError aoti_torch_cpu_dc_matmul(AtenTensorHandle left, AtenTensorHandle right,
+                                        AtenTensorHandle* out) {
+  const Index rows = sizes_of(left)[0], depth = sizes_of(left)[1], width = sizes_of(right)[1];
+  if (AOTITorchError error = allocate(rows, width, out)) return error;
+  const Matrix a = matrix_of(left), b = matrix_of(right);
+  dc_matmul(a.data, a.row_stride, a.column_stride, b.data, b.row_stride, b.column_stride, rows,
+            depth, width, data_of<float>(*out));
+  return AOTI_TORCH_SUCCESS;
+}
+
+AOTITorchError aoti_torch_cpu_dc_segment_sum(AtenTensorHandle table, AtenTensorHandle offsets,
+                                             AtenTensorHandle columns, AtenTensorHandle weights,
+                                             AtenTensorHandle* out) {
+  const Index rows = sizes_of(offsets)[0] - 1, width = sizes_of(table)[1];
+  if (AOTITorchError error = allocate(rows, width, out)) return error;
+  const Matrix t = matrix_of(table);
+  dc_segment_sum(t.data, t.row_stride, t.column_stride, width, data_of<int32_t>(offsets), rows,
+                 data_of<int32_t>(columns), data_of<float>(weights), data_of<float>(*out));
+  return AOTI_TORCH_SUCCESS;
+}
+
+}  // extern "C"

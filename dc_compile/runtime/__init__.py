@@ -1,0 +1,1 @@
+"""The training loop, its steps, prediction, and the checks on them."""

@@ -1,0 +1,84 @@
+"""The training loop: stock's schedule of logging, checkpoints and callbacks, around our steps."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from dc_compile.host import torch_model as host
+from dc_compile.runtime.module_trainer import ModuleTrainer
+from dc_compile.runtime.packed_trainer import PackedTrainer
+from dc_compile.runtime.session import Session
+
+
+class _LossAverage:
+    """Sums on the device, so that only a report makes the host wait."""
+
+    def __init__(self, history: list[float] | None) -> None:
+        self.latest = 0.0
+        self._history = history
+        self._total: Any = 0.0
+        self._count = 0
+
+    def add(self, loss: Any) -> None:
+        self._total = loss + self._total
+        self._count += 1
+
+    def report(self, step: int) -> None:
+        if not self._count:
+            return
+        self.latest = float(self._total) / self._count
+        self._total, self._count = 0.0, 0
+        host.logger.info("Ending global_step %d: Average loss %g", step, self.latest)
+        if self._history is not None:
+            self._history.append(self.latest)
+
+
+def fit(
+    session: Session,
+    model: Any,
+    generator: Iterable[Any],
+    max_checkpoints_to_keep: int = 5,
+    checkpoint_interval: int = 1000,
+    restore: bool = False,
+    variables: Any = None,
+    loss: Any = None,
+    callbacks: Any = (),
+    all_losses: list[float] | None = None,
+) -> float:
+    """Takes the arguments of `TorchModel.fit_generator`."""
+    started = time.perf_counter()
+    callbacks = callbacks if isinstance(callbacks, Sequence) else [callbacks]
+    optimizer, schedule = host.optimizer_for(model, variables)
+    model.model.train()
+    kind = PackedTrainer if session.family else ModuleTrainer
+    trainer = kind(session, model, optimizer, host.loss_function(model, loss), restore)
+    average, step = _LossAverage(all_losses), 0
+    try:
+        for batch_loss in trainer.losses(generator):
+            if schedule is not None:
+                schedule.step()
+            step = host.count_step(model)
+            average.add(batch_loss)
+            reports = step % model.log_frequency == 0
+            saves = checkpoint_interval > 0 and (step + 1) % checkpoint_interval == 0
+            if reports:
+                average.report(step)
+            if saves or callbacks:
+                batch_loss = batch_loss.clone()  # a CUDA graph may run again before it is logged
+                trainer.settle()
+                if saves:
+                    model.save_checkpoint(max_checkpoints_to_keep)
+                for callback in callbacks:
+                    host.call_back(callback, model, step, batch_loss)
+                trainer.refresh()
+            if reports:
+                host.log_loss(model, step, batch_loss)
+    finally:
+        trainer.settle()
+    average.report(step)
+    if checkpoint_interval > 0:
+        model.save_checkpoint(max_checkpoints_to_keep)
+    host.logger.info("TIMING: model fitting took %0.3f s", time.perf_counter() - started)
+    return average.latest

@@ -1,0 +1,222 @@
+"""Train a family's model on packed batches. What cannot be packed goes to the stock module."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from dc_compile.data.labels import missing_labels
+from dc_compile.errors import BadRow, Unsupported
+from dc_compile.families.base import Binding
+from dc_compile.host import datasets
+from dc_compile.host import torch_model as host
+from dc_compile.host.datasets import Source
+from dc_compile.runtime import check, optimizer, steps
+from dc_compile.runtime.feeds import Feed, PackedRows
+from dc_compile.runtime.module_trainer import ModuleTrainer, without_missing_labels
+from dc_compile.runtime.runner import Runner
+from dc_compile.runtime.session import Session
+
+_BLOCK = 1024  # molecules whose batches are cut in one pass
+
+
+class PackedTrainer(ModuleTrainer):
+    def __init__(
+        self, session: Session, model: Any, optimizer: Any, loss: Any, restore: bool
+    ) -> None:
+        super().__init__(session, model, optimizer, loss, restore)
+        assert session.family is not None
+        self._family = session.family
+        self._binding = session.bind(model)
+        self._runner: Runner | None = None
+        self._announced = 0
+        self._feed: Feed | None = None
+        self._unpackable = False
+        self._step: Any = None
+        self._step_identity: Hashable = None
+
+    def losses(self, generator: Iterable[Any]) -> Iterator[Tensor]:
+        model = self.model
+        request = host.request_behind(model, generator, self._family.model_class)
+        if request is None or not self._family.reads_datasets(model):
+            self._vet_labels(generator)
+            for number, batch in enumerate(generator):
+                self._restore_once()
+                with datasets.naming_batch(number):
+                    yield from self._prepared_batch(batch)
+            return
+        source = None if request.pad_batches else datasets.open_source(request.dataset)
+        if source is None:
+            self._vet_labels(generator)
+            for records in datasets.own_batches(request, model.batch_size):
+                yield from self._run(datasets.InMemory(records), np.arange(len(records.rows)))
+                self._feed = None
+        else:
+            self._announced = request.epochs * source.size
+            if self._announced and self._binding is None:
+                self._vet_labels(generator)
+            for _ in range(request.epochs if source.size else 0):
+                for rows in source.runs(model.batch_size, request.deterministic):
+                    yield from self._run(source, rows)
+        generator.close()  # type: ignore[attr-defined]
+
+    def settle(self) -> None:
+        if self._step:
+            self._step.settle()
+
+    def refresh(self) -> None:
+        self._binding = self.session.bind(self.model)
+        if self._step and self._step_identity != self._identity(type(self._step)):
+            self._step = None
+
+    def _run(self, source: Source, rows: np.ndarray) -> Iterator[Tensor]:
+        """A callback may change what packing depends on. The remaining rows are then packed anew."""
+        batch_size = self.model.batch_size
+        while len(rows):
+            packed = self._take(source, rows)
+            self._restore_once()
+            if packed is None or self._binding is None:
+                self.settle()
+                for batch in host.stock_batches(self.model, source.read(rows)):
+                    yield self._module_step(batch)
+                return
+            try:
+                for loss in self._packed_losses(packed, batch_size):
+                    rows = rows[batch_size:]
+                    yield loss
+            except BadRow:
+                self._feed = None  # edited since it was vetted: vetting it again names the row
+
+    def _take(self, source: Source, rows: np.ndarray) -> PackedRows | None:
+        session, binding = self.session, self._binding
+        if binding is None or self._unpackable:
+            return None
+        try:
+            if self._feed is None or self._feed.packer != binding.packer:
+                budget = session.options.max_packed_bytes
+                self._feed = Feed(source, binding.packer, budget, partial(self._vet, binding))
+                if self._feed.streams:
+                    session.note("the packed data exceeds max_packed_bytes, so it is streamed")
+            packed = self._feed.take(rows)
+            loss = self.loss if self._fuses_loss(binding, packed.y, packed.w) else None
+            if check.is_due(session, binding, loss, prepared=False):
+                check.check_records(session, self.model, binding, loss, source.read(rows[:8]))
+        except Unsupported as reason:
+            session.use_stock(reason)
+            self._unpackable = True
+            return None
+        return packed
+
+    def _prepared_batch(self, batch: Any) -> Iterator[Tensor]:
+        binding, (inputs, labels, weights) = self._binding, batch
+        packed = None
+        try:
+            if binding is not None:
+                if any(not isinstance(x, list | tuple) or len(x) != 1 for x in (labels, weights)):
+                    raise Unsupported("a batch has not one array of labels and one of weights")
+                pack = binding.packer.pack_prepared(inputs)
+                if any(
+                    part[0] is None or len(part[0]) != len(inputs) for part in (labels, weights)
+                ):
+                    raise Unsupported("a batch has not one row of labels and weights a molecule")
+                self._vet(binding, labels[0], weights[0])
+                loss = self.loss if self._fuses_loss(binding, labels[0], weights[0]) else None
+                if check.is_due(self.session, binding, loss, prepared=True):
+                    check.check_prepared(self.session, self.model, binding, loss, batch)
+                packed = PackedRows(pack, np.arange(len(inputs)), labels[0], weights[0])
+        except Unsupported as reason:
+            self.session.use_stock(reason)
+        if packed is None:
+            self.settle()
+            self.refresh()
+            yield self._module_step(batch)
+        else:
+            yield from self._packed_losses(packed, len(inputs))
+
+    def _fuses_loss(self, binding: Binding, y: Any, w: Any) -> bool:
+        built_in = type(host.built_in_loss(self.loss)) is binding.loss_class
+        return built_in and binding.objective.understands(y, w)
+
+    def _vet(self, binding: Binding, y: Any, w: Any) -> None:
+        if self._fuses_loss(binding, y, w):
+            binding.objective.clean(y, w)
+        elif host.built_in_loss(self.loss) is not None:
+            missing_labels(y, w)
+
+    def _packed_losses(self, packed: PackedRows, batch_size: int) -> Iterator[Tensor]:
+        """Stops early if the packing has gone stale."""
+        binding, session = self._binding, self.session
+        assert binding is not None
+        if self._runner is None:
+            compiles = session.compiles("fit", self._announced, self.model.batch_size)
+            self._runner = Runner(session, binding, compiles)
+        fused = self._fuses_loss(binding, packed.y, packed.w)
+        block = max(1, _BLOCK // batch_size) * batch_size
+        for start in range(0, len(packed.places), block):
+            places = packed.places[start : start + block]
+            bounds = np.append(np.arange(0, len(places), batch_size), len(places))
+            y, w = (None if part is None else part[places] for part in (packed.y, packed.w))
+            columns = binding.packer.training_batches(packed.pack, places, bounds)
+            if fused:
+                columns += binding.objective.columns(y, w, bounds)  # type: ignore[arg-type]
+            for number, batch in enumerate(self._runner.batches(columns, self.model.batch_size)):
+                step = self._step_for(fused)
+                if fused:
+                    loss = step(batch)
+                else:
+                    loss = step(batch, partial(self._loss_of, y, w, slice(*bounds[number:][:2])))
+                session.ledger.count("fit", batch.molecules)
+                yield loss
+                now = self._binding
+                if now is not binding and (now is None or now.packer != binding.packer):
+                    return
+
+    def _loss_of(self, y: Any, w: Any, rows: slice, output: Tensor) -> Tensor:
+        assert self._binding is not None
+        labels, weights = ([None if part is None else part[rows]] for part in (y, w))
+        loss, labels = without_missing_labels(self.loss, labels, weights)
+        outputs = host.loss_outputs(self.model, self._family.outputs(self._binding, output))
+        return loss(outputs, *host.label_tensors(self.model, labels, weights))  # type: ignore[no-any-return]
+
+    def _obstacle(self, binding: Binding) -> str | None:
+        if host.regularizer(self.loss):
+            return "regularization_loss and the update run outside the compiled step"
+        return optimizer.obstacle_to_fusing(self.optimizer, binding.parameters)
+
+    def _identity(self, kind: type) -> Hashable:
+        """Changes when a step of this kind goes stale."""
+        binding = self._binding
+        if binding is None:
+            return None
+        parameters = binding.parameters
+        addresses = tuple((id(parameter), parameter.data_ptr()) for parameter in parameters)
+        if kind is not steps.FusedStep:
+            return binding.network, addresses
+        if self._obstacle(binding):
+            return None
+        return binding.network, addresses, optimizer.identity(self.optimizer, parameters)
+
+    def _step_for(self, fused_loss: bool) -> Any:
+        if self._step and isinstance(self._step, steps.AutogradStep) != fused_loss:
+            return self._step
+        self.settle()
+        runner, binding = self._runner, self._binding
+        assert runner is not None and binding is not None
+        if not fused_loss:
+            self.session.note("the loss and the update run outside the compiled code")
+            self._step = steps.AutogradStep(runner, binding, self.optimizer)
+        else:
+            obstacle = self._obstacle(binding)
+            if not obstacle and optimizer.steps_differ(self.optimizer, binding.parameters):
+                obstacle = "parameters differ in their step counts, so the update runs on its own"
+            if obstacle:
+                self.session.note(obstacle)
+                self._step = steps.GradientStep(runner, binding, self.optimizer, self.loss)
+            else:
+                self._step = steps.FusedStep(runner, binding, self.optimizer)
+        self._step_identity = self._identity(type(self._step))
+        return self._step

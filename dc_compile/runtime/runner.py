@@ -1,0 +1,181 @@
+"""Shape batches for the code that will run them, and run tasks, compiled or not."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dc_compile.compiler import backends, just_in_time, programs, variants
+from dc_compile.data import buckets
+from dc_compile.data.columns import Column
+from dc_compile.data.sparse import lengths_of
+from dc_compile.errors import CompileError
+from dc_compile.families.base import Binding, Packer
+from dc_compile.kernels.tasks import Backward, Forward, Step, Task, Tensors
+from dc_compile.runtime.agreement import agree
+from dc_compile.runtime.session import Session
+
+_EXAMPLE = (1000, 50)  # the capacity and the molecules of the batch that compilers are shown
+
+
+class Batch(NamedTuple):
+    tensors: Sequence[Tensor]
+    molecules: int  # less the padding
+    layout: buckets.Layout
+    columns: Sequence[Column]  # of the block that it was cut from
+
+
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(array)
+    if device.type == "cpu":
+        return tensor
+    # From pinned memory the copy is queued, and the host goes on.
+    return (tensor.pin_memory() if array.size else tensor).to(device, non_blocking=True)
+
+
+class Runner:
+    """Serves one call of `fit` or `predict`."""
+
+    def __init__(self, session: Session, binding: Binding, compiles: bool) -> None:
+        options = session.options
+        self.session = session
+        self.device = binding.parameters[0].device
+        self.kernels = variants.uncompiled(self.device, options.precision)
+        self.compiles = compiles
+        self.cuda_graphs = compiles and backends.uses_cuda_graphs(options, self.device)
+        self._packer: Packer = binding.packer
+        self._bucketed = compiles and (
+            options.dynamic is False or (options.dynamic is None and self.cuda_graphs)
+        )
+        self._latest: tuple[Task, buckets.Layout, programs.Program] | None = None
+
+    def hold(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Aliases that autograd does not watch, and whose marks stay out of checkpoints."""
+        aliases = [tensor.detach() for tensor in tensors]
+        for alias in aliases if self.cuda_graphs else ():
+            torch._dynamo.mark_static_address(alias, guard=False)
+        return aliases
+
+    def batches(self, columns: Sequence[Column], batch_size: int | None) -> list[Batch]:
+        """`batch_size` is None in prediction, where it varies freely."""
+        sizes = next(column.lengths for column in columns if column.axis == "molecules").tolist()
+        if self._bucketed:
+            return self._in_buckets(columns, sizes, batch_size)
+        if self.compiles and not programs.builds_ahead(self.session.options, self.device):
+            # Dynamo would compile anew for each axis of length 0 or 1.
+            least = self._packer.room(2, 2)
+            columns = [buckets.padded(c, np.maximum(c.lengths, least[c.axis])) for c in columns]
+        whole = [upload(column.values, self.device) for column in columns]
+        if len(sizes) == 1:
+            return [Batch(whole, sizes[0], (), columns)]
+        pieces = [
+            tensor.split_with_sizes(lengths_of(column.bounds).tolist())
+            for tensor, column in zip(whole, columns, strict=True)
+        ]
+        if self.compiles and self.device.type == "cuda":
+            # Inductor copies each input that is not aligned, so it is quicker to do so in bulk.
+            pieces = [torch._foreach_mul(list(piece), 1) for piece in pieces]
+        rows = zip(zip(*pieces, strict=True), sizes, strict=True)
+        return [Batch(tensors, size, (), columns) for tensors, size in rows]
+
+    def _in_buckets(
+        self, columns: Sequence[Column], sizes: list[int], batch_size: int | None
+    ) -> list[Batch]:
+        def room(capacity: int) -> buckets.Room:
+            if batch_size is None or max(sizes) > batch_size:
+                return self._packer.room(capacity, capacity // 4)
+            return self._packer.room(capacity, batch_size)
+
+        # Padding is nearly free on a GPU, and each bucket costs a compilation.
+        smallest, growth = (512, 4) if self.device.type == "cuda" else (32, 2)
+        chosen = buckets.capacities(columns, room, smallest, growth)
+        found: dict[int, Batch] = {}
+        for capacity in np.unique(chosen).tolist():
+            numbers = (chosen == capacity).nonzero()[0]
+            layout, buffers = buckets.flattened(columns, numbers, room(capacity))
+            rows = zip(*(upload(buffer, self.device) for buffer in buffers), strict=True)
+            for number, tensors in zip(numbers.tolist(), rows, strict=True):
+                found[number] = Batch(tensors, sizes[number], layout, columns)
+        return [found[number] for number in range(len(sizes))]
+
+    def run(self, task: Task, held: Tensors, batch: Batch, extra: Tensors = ()) -> list[Tensor]:
+        inputs = [*batch.tensors, *extra]
+        if self.compiles:
+            try:
+                return self._run_compiled(task, held, batch, inputs)
+            except _CompilerFailed as failure:
+                self.session.compiler_failed(failure.error)
+                self.compiles = False
+        return (replace(task, layout=batch.layout) if batch.layout else task)(held, inputs)
+
+    def _run_compiled(
+        self, task: Task, held: Tensors, batch: Batch, inputs: list[Tensor]
+    ) -> list[Tensor]:
+        latest = self._latest
+        if latest is None or latest[0] is not task or latest[1] is not batch.layout:
+            latest = self._latest = task, batch.layout, self._program(task, held, batch, inputs)
+        if self.cuda_graphs:
+            torch.compiler.cudagraph_mark_step_begin()
+        try:
+            results = latest[2](held, inputs)
+        except Exception as error:
+            # A recompilation fails before any of the step has run.
+            if just_in_time.is_compiler_error(error):
+                raise _CompilerFailed(error) from error
+            raise
+        self.session.compiled = True
+        if self.cuda_graphs and not isinstance(task, Step):
+            return [result.clone() for result in results]  # the next replay overwrites them
+        return results
+
+    def _program(
+        self, task: Task, held: Tensors, batch: Batch, inputs: list[Tensor]
+    ) -> programs.Program:
+        session, task = self.session, replace(task, layout=batch.layout)
+        key = (task, tuple(tensor.shape for tensor in held), self.device, torch.get_num_threads())
+        if key in session.programs:
+            return session.programs[key]  # type: ignore[no-any-return]
+        start = time.perf_counter()
+        try:
+            with torch.random.fork_rng([self.device] * (self.device.type == "cuda")):
+                example = inputs if batch.layout else self._example(task, held, batch)
+                program = programs.program_for(task, session.options, held, inputs, example)
+                _try_out(program, task, held, inputs)
+        except Exception as error:
+            raise _CompilerFailed(error) from error
+        finally:
+            session.compile_seconds += time.perf_counter() - start
+        session.programs[key] = program
+        return program
+
+    def _example(self, task: Task, held: Tensors, batch: Batch) -> list[Tensor]:
+        blank = buckets.blank(batch.columns, self._packer.room(*_EXAMPLE))
+        example = [upload(array, self.device) for array in blank]
+        if isinstance(task, Backward):
+            parameters = held[:-1] if task.kernels.precision == "float16" else held
+            example += Forward(network=task.network, kernels=task.kernels)(parameters, example)
+        return example
+
+
+class _CompilerFailed(Exception):
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+def _try_out(program: programs.Program, task: Task, held: Tensors, inputs: Tensors) -> None:
+    """Run the compiled and the uncompiled code on copies, and compare."""
+    ours, theirs = programs.copies(held), programs.copies(held)
+    got = program(ours, inputs)
+    if task.network.random and not isinstance(task, Backward):
+        return
+    wanted = task(theirs, inputs)
+    tolerance = 0.02 if task.kernels.precision == "float32" else 0.3
+    pairs = [(got[:1], wanted[:1]), (got[1:], wanted[1:]), (ours[:1], theirs[:1])]
+    if not all(agree(left, right, tolerance) for left, right in pairs):
+        raise CompileError("its results differ from those of the uncompiled code")
