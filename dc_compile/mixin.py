@@ -78,7 +78,7 @@ class CompileMixin:
             distributed=distributed,
             max_packed_bytes=max_packed_bytes,
         )
-        _require_torch_model(self)
+        require_torch_model(self)
         backends.check_names(chosen)
         self._compile_session = None if disable else Session.start(self, chosen)
         return self
@@ -127,7 +127,7 @@ class CompileMixin:
         host.claim_own_directory(self)
 
 
-def _require_torch_model(model: object) -> None:
+def require_torch_model(model: object) -> None:
     if not isinstance(model, host.TorchModel):
         raise TypeError(
             f"dc_compile compiles DeepChem TorchModels, and {type(model).__name__} is not one. "
@@ -150,7 +150,7 @@ def _blank(base: type) -> Any:
 
 def compile(model: Model, *args: Any, **kwargs: Any) -> Model:
     """Compile an existing TorchModel in place, and return it. Takes `CompileMixin.compile`'s arguments."""
-    _require_torch_model(model)
+    require_torch_model(model)
     original = type(model)
     if not isinstance(model, CompileMixin):
         model.__class__ = with_mixin(original)

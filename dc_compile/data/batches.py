@@ -41,7 +41,7 @@ def _narrow(
     row_axis, entry_axis, column_axis = axes
     entry_bounds = matrix.offsets[bounds]
     batches = owners_of(entry_bounds)
-    shift = (width << paired).bit_length()
+    shift = width.bit_length() + paired
     # One sort serves twice: it finds the columns in use, and it is the transpose.
     keys, order = stable_sort((batches << shift) | matrix.columns, len(bounds) << shift)
     items = keys >> paired

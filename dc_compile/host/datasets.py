@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from deepchem.data import DiskDataset, NumpyDataset
 
+from dc_compile.data.labels import missing_labels
 from dc_compile.data.sparse import offsets_of
 from dc_compile.errors import BadRow
 from dc_compile.host.torch_model import DatasetRequest, is_method_of
@@ -183,3 +184,21 @@ def own_batches(request: DatasetRequest, batch_size: int) -> Iterator[Records]:
         ):
             yield Records(np.arange(start, start + len(batch[0])), *batch)
             start += len(batch[0])
+
+
+def in_memory(dataset: Any, rows: np.ndarray) -> Any:
+    """These rows as a dataset. `DiskDataset.select` would leave a directory behind."""
+    source = open_source(dataset)
+    return NumpyDataset(*source.read(rows)[1:]) if source else dataset.select(rows)
+
+
+def with_finite_labels(dataset: Any) -> Any:
+    """The dataset with 0 for each NaN label of weight 0, which stock cannot ignore."""
+    source, gaps = open_source(dataset), False
+    for shard in source.label_shards() if source else ():
+        with naming_rows(shard.rows, shard.ids):
+            gaps |= missing_labels(shard.y, shard.w) is not None
+    if not gaps:
+        return dataset
+    y = np.nan_to_num(dataset.y, posinf=0, neginf=0)
+    return NumpyDataset(dataset.X, y, dataset.w, dataset.ids)

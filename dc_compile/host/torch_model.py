@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from deepchem import trans
+from deepchem.data import NumpyDataset
 from deepchem.models.optimizers import LearningRateSchedule
 from deepchem.models.torch_models.torch_model import TorchModel, _StandardLoss
 from torch import Tensor
@@ -183,28 +184,33 @@ def has_one_prediction(model: TorchModel) -> bool:
 def undo_transforms(values: np.ndarray, transformers: Sequence[Any], sizes: np.ndarray) -> Any:
     """`sizes` are those of stock's batches, which a transformer of unknown kind gets one by one."""
     if all(type(each) in _ROW_WISE or not each.transform_y for each in transformers):
-        return trans.undo_transforms(values, transformers)
+        # NormalizationTransformer mistakes an axis of length 1 for one that it must broadcast over.
+        rows = values.repeat(2, axis=0) if len(values) == 1 else values
+        return trans.undo_transforms(rows, transformers)[: len(values)]
     batches = np.split(values, np.cumsum(sizes[:-1]))
     return np.concatenate([trans.undo_transforms(batch, transformers) for batch in batches])
 
 
 def stock_batches(model: TorchModel, records: Any) -> Iterator[Any]:
     """Stock's batches of these rows, in this order."""
-    from deepchem.data import NumpyDataset
-
     dataset = NumpyDataset(records.X, records.y, records.w, records.ids)
     return iter(model.default_generator(dataset, deterministic=True))
+
+
+def give_empty_directory(model: TorchModel) -> None:
+    model.model_dir, model.model_dir_is_temp = tempfile.mkdtemp(), True
 
 
 def claim_own_directory(model: TorchModel) -> None:
     """For a copy. A model deletes its temporary directory when it goes, so two cannot share one."""
     if getattr(model, "model_dir_is_temp", False):
-        source, model.model_dir = model.model_dir, tempfile.mkdtemp()
+        source = model.model_dir
+        give_empty_directory(model)
         if os.path.isdir(source):
             shutil.copytree(source, model.model_dir, dirs_exist_ok=True)
 
 
-def without_loggers(state: dict[str, Any]) -> dict[str, Any]:
-    """A model's attributes, for a throwaway copy that must write nowhere."""
+def writing_nowhere(state: dict[str, Any]) -> dict[str, Any]:
+    """A model's attributes, less its loggers and its claim to a directory."""
     quiet = {"tensorboard": False, "wandb_logger": None, "model_dir_is_temp": False}
     return {name: value for name, value in state.items() if name != "_summary_writer"} | quiet

@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from dc_compile.host import torch_model as host
 from dc_compile.runtime.module_trainer import ModuleTrainer
 from dc_compile.runtime.packed_trainer import PackedTrainer
 from dc_compile.runtime.session import Session
+
+
+class Observer:
+    """A callback that does not look at the model, so the loop need not check the model after it."""
+
+    def __init__(self, tick: Callable[[], object]) -> None:
+        self._tick = tick
+
+    def __call__(self, model: Any, step: int, **_: Any) -> None:
+        self._tick()
 
 
 class _LossAverage:
@@ -50,6 +60,7 @@ def fit(
     """Takes the arguments of `TorchModel.fit_generator`."""
     started = time.perf_counter()
     callbacks = callbacks if isinstance(callbacks, Sequence) else [callbacks]
+    meddles = not all(isinstance(callback, Observer) for callback in callbacks)
     optimizer, schedule = host.optimizer_for(model, variables)
     model.model.train()
     kind = PackedTrainer if session.family else ModuleTrainer
@@ -65,13 +76,14 @@ def fit(
             saves = checkpoint_interval > 0 and (step + 1) % checkpoint_interval == 0
             if reports:
                 average.report(step)
-            if saves or callbacks:
+            if saves or meddles:
                 batch_loss = batch_loss.clone()  # a CUDA graph may run again before it is logged
                 trainer.settle()
-                if saves:
-                    model.save_checkpoint(max_checkpoints_to_keep)
-                for callback in callbacks:
-                    host.call_back(callback, model, step, batch_loss)
+            if saves:
+                model.save_checkpoint(max_checkpoints_to_keep)
+            for callback in callbacks:
+                host.call_back(callback, model, step, batch_loss)
+            if saves or meddles:
                 trainer.refresh()
             if reports:
                 host.log_loss(model, step, batch_loss)

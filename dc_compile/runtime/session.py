@@ -97,7 +97,7 @@ class Session:
                 f'Cannot take the fast path: {reason}. With fallback="warn", {instead}.'
             )
         if reason not in self.reasons:
-            _warn(f"{reason[0].upper()}{reason[1:]}. So {instead}.")
+            _warn(f"{reason}. So {instead}.")
             self.note(reason)
 
     def use_stock(self, reason: object) -> None:
@@ -108,6 +108,7 @@ class Session:
         self.compiler_off = True
 
     def compiler_failed(self, error: Exception) -> None:
+        error = getattr(error, "inner_exception", error)  # Dynamo wraps a backend's errors
         lines = str(error).strip().splitlines() or [""]
         self.turn_compiler_off(f"the compiler failed ({type(error).__name__}: {lines[0][:300]})")
 

@@ -1,0 +1,5 @@
+import sys
+
+from dc_compile.cli.main import main
+
+sys.exit(main())

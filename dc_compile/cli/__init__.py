@@ -1,0 +1,1 @@
+"""The `dc-compile` command: one file a subcommand, parsing and printing only."""

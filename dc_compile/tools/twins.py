@@ -1,0 +1,59 @@
+"""Throwaway copies of a model, so that a tool leaves the original as it was."""
+
+from __future__ import annotations
+
+import copy
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from dc_compile.host import torch_model as host
+from dc_compile.mixin import CompileMixin, require_torch_model, with_mixin
+from dc_compile.options import CompileOptions
+from dc_compile.runtime.session import Session
+
+
+def undeferred_options(model: Any) -> CompileOptions:
+    """The model's own options, or else the defaults, set to compile at the first call."""
+    require_torch_model(model)
+    session = getattr(model, "_compile_session", None)
+    return replace(session.options if session else CompileOptions(), defer=False)
+
+
+def twin(model: Any, options: CompileOptions | None, *, compiler: bool = True) -> Any:
+    """A copy with the same weights and optimizer state: stock if `options` is None."""
+    kind = type(model) if isinstance(model, CompileMixin) else with_mixin(type(model))
+    copied: Any = object.__new__(kind)
+    state = host.writing_nowhere(vars(model)) | {"_compile_session": None}
+    # What refers to the model, as its loss function does, must come to refer to the copy.
+    vars(copied).update(copy.deepcopy(state, {id(model): copied}))
+    host.give_empty_directory(copied)
+    if options is not None:
+        chosen = options if compiler else replace(options, defer=True)
+        copied._compile_session = Session.start(copied, chosen)
+        copied._compile_session.compiler_off |= not compiler
+    return copied
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the global random generators, and put them back afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    devices = [device] * (device.type == "cuda")
+    try:
+        with torch.random.fork_rng(devices):
+            random.seed(seed)
+            np.random.seed(seed)
+            torch.default_generator.manual_seed(seed)
+            for each in devices:
+                with torch.cuda.device(each):
+                    torch.cuda.manual_seed(seed)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
