@@ -27,7 +27,8 @@ class CompileMixin:
         order = cls.__mro__
         if host.TorchModel in order[: order.index(CompileMixin)]:
             raise TypeError(
-                f"CompileMixin must come before the model class: class {cls.__name__}(CompileMixin, ...)."
+                "CompileMixin must come before the model class: "
+                f"class {cls.__name__}(CompileMixin, ...)."
             )
 
     def compile(
@@ -141,7 +142,7 @@ def with_mixin(base: type) -> type:
     ours = base.__module__.startswith("deepchem.")
     namespace = {"__doc__": base.__doc__, "_stock_class": base}
     namespace["__module__"] = "dc_compile.models" if ours else base.__module__
-    return type(base)(base.__name__, (CompileMixin, base), namespace)  # type: ignore[no-any-return]
+    return type(base)(base.__name__, (CompileMixin, base), namespace)
 
 
 def _blank(base: type) -> Any:
@@ -149,9 +150,9 @@ def _blank(base: type) -> Any:
 
 
 def compile(model: Model, *args: Any, **kwargs: Any) -> Model:
-    """Compile an existing TorchModel in place, and return it. Takes `CompileMixin.compile`'s arguments."""
+    """`CompileMixin.compile` for an existing TorchModel. Changes it in place, and returns it."""
     require_torch_model(model)
-    original = type(model)
+    original: type = type(model)
     if not isinstance(model, CompileMixin):
         model.__class__ = with_mixin(original)
     try:

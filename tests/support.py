@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from functools import cache
+from itertools import pairwise
 from unittest import mock
 
 import deepchem as dc
@@ -50,7 +51,7 @@ def molecules(smiles=SMILES, *, tasks=1, classes=0, generators=(), weighted=Fals
 def on_disk(dataset, sizes):
     bounds = np.cumsum([0, *sizes])
     fields = dataset.X, dataset.y, dataset.w, dataset.ids
-    shards = ([f[a:b] for f in fields] for a, b in zip(bounds, bounds[1:], strict=False))
+    shards = ([f[a:b] for f in fields] for a, b in pairwise(bounds))
     return dc.data.DiskDataset.create_dataset(shards, tasks=np.arange(dataset.y.shape[1]))
 
 

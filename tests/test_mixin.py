@@ -40,7 +40,7 @@ def test_models_by_name():
     assert issubclass(dc_compile.models.DMPNNModel, StockModel)
     assert dc_compile.models.DMPNNModel is dc_compile.models.DMPNNModel
     assert {"TorchModel", "GCNModel", "MultitaskClassifier"} <= set(dir(dc_compile.models))
-    with pytest.raises(AttributeError, match="available.*DMPNNModel"):
+    with pytest.raises(AttributeError, match=r"available.*DMPNNModel"):
         _ = dc_compile.models.DMPNN
 
 

@@ -15,9 +15,8 @@ def run(arguments: argparse.Namespace) -> None:
     usage = cache.usage()
     if arguments.action == "clear":
         cache.clear()
-        print(
-            f"Removed {sum(size for _, size in usage.values()) / 1e6:.1f} MB from {cache.location()}"
-        )
+        total = sum(size for _, size in usage.values())
+        print(f"Removed {total / 1e6:.1f} MB from {cache.location()}")
         return
     print(cache.location())
     for name, (files, size) in usage.items():

@@ -47,10 +47,7 @@ def _inductor_state() -> list[object]:
     prefixes = ("TORCHINDUCTOR_", "AOT_INDUCTOR_", "ATEN_CPU_")
     variables = {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
     variables.pop("TORCHINDUCTOR_CACHE_DIR", None)
-    changed = [
-        line for line in config.codegen_config().splitlines() if "compile_threads" not in line
-    ]
-    return [sorted(variables.items()), changed]
+    return [sorted(variables.items()), sorted(config.save_config_portable().items())]
 
 
 def _build(task: Task, held: Tensors, batch: Tensors) -> bytes:

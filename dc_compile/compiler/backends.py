@@ -23,9 +23,10 @@ _NEEDS = {
 
 
 def backend_names() -> list[str]:
-    """Less those that are wrong on purpose."""
+    """Less those that are wrong on purpose, and one that `torch.compile` itself cannot call."""
+    unusable = ("minifier", "TESTING_ONLY", "_with_mode")
     names = torch.compiler.list_backends(exclude_tags=())
-    return [name for name in names if "minifier" not in name and "TESTING_ONLY" not in name]
+    return [name for name in names if not any(part in name for part in unusable)]
 
 
 def mode_settings() -> dict[str, Any]:

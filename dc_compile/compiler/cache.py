@@ -52,7 +52,12 @@ def folder(name: str) -> Path | None:
 def scratch_folder() -> Path:
     """A private folder that lasts as long as this process."""
     path, owner = Path(tempfile.mkdtemp(prefix="dc_compile-")), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(path, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # and not a forked child
+            shutil.rmtree(path, ignore_errors=True)
+
     return path
 
 

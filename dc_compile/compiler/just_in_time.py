@@ -18,7 +18,7 @@ _numbers = itertools.count()
 
 
 def _entry_point(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Dynamo limits recompilations by code object, so each function gets a code object of its own."""
+    """Dynamo limits recompilations by code object, so each function gets one of its own."""
 
     def entry(*args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
@@ -57,6 +57,8 @@ class JustInTime:
             dynamic=dynamic,
             **keywords,
         )
+        if options.backend in ("ts", "aot_ts"):  # TorchScript cannot read a lazy graph module
+            self._compiled = torch._dynamo.config.patch(use_lazy_graph_module=False)(self._compiled)
 
     def _build(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         from torch._dynamo.backends.registry import lookup_backend

@@ -42,7 +42,9 @@ class _Traced:
     """Any backend, through Dynamo."""
 
     def __init__(self, task: Task, options: CompileOptions, held: Tensors, batch: Tensors) -> None:
-        self._function = JustInTime(task, options, fullgraph=True, dynamic=False)
+        # Not False for marked axes: if a backend guards on a size, its next graph must vary too.
+        dynamic = False if task.layout else None
+        self._function = JustInTime(task, options, fullgraph=True, dynamic=dynamic)
         for tensor in () if task.layout else batch:
             torch._dynamo.mark_dynamic(tensor, 0)
         self(held, batch)
@@ -53,7 +55,7 @@ class _Traced:
 
     def __call__(self, held: Tensors, batch: Tensors) -> list[Tensor]:
         with torch.no_grad():  # Dynamo guards on the mode
-            return self._function(list(held), list(batch))  # type: ignore[no-any-return]
+            return self._function(list(held), list(batch))
 
 
 def _copy(tensor: Tensor) -> Tensor:

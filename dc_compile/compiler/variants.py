@@ -67,7 +67,7 @@ def _fastest(kind: str, names: Sequence[str], calls: Calls) -> str:
         for name in names:
             kernels = Kernels(**{kind: name})
             operation = kernels.matmul if kind == "products" else kernels.segment_sum
-            # Compiled code reaches the native kernels without the Python that this call goes through.
+            # Compiled code reaches the native kernels without this Python.
             overhead = _seconds(operation, trivial) if name == "native" else 0
             times[name].append(_seconds(operation, calls) - overhead)
     medians = {name: statistics.median(values) for name, values in times.items()}

@@ -74,7 +74,7 @@ def _narrow(
 
 
 def training_batches(packed: PackedGraphs, rows: np.ndarray, bounds: np.ndarray) -> list[Column]:
-    """The inputs of `kernels.dmpnn`, transposes included, for the batches `bounds` cuts `rows` in."""
+    """The inputs of `kernels.dmpnn`, with transposes, for `rows` cut at `bounds`."""
     atoms = _narrow(
         packed.members.take(rows), bounds, packed.incoming.height, ("molecules", "members", "atoms")
     )

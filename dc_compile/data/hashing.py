@@ -11,6 +11,9 @@ import numpy as np
 from dc_compile.data.sparse import distinct, lengths_of, offsets_of
 from dc_compile.errors import BadRow
 
+# Beside a larger feature, a difference in a small one could be lost in the projection's rounding.
+_LARGEST_PROJECTION = 1e4
+
 
 def scramble(keys: np.ndarray, salt: int) -> np.ndarray:
     """Unrelated keys for related ones, so that sums of keys can stand for multisets."""
@@ -74,6 +77,8 @@ def tabulate(blocks: Sequence[np.ndarray], width: int) -> tuple[FeatureTable, np
             int(offsets.searchsorted(first, "right")) - 1,
             "has a NaN or infinite feature. Remove the row or mend its features.",
         )
+    if np.abs(values).max(initial=0) > _LARGEST_PROJECTION:
+        return FeatureTable.of(np.concatenate(blocks))
     groups = values.searchsorted(projections)
     samples = np.empty(len(values), np.int64)
     samples[groups] = np.arange(len(groups))

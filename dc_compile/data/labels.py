@@ -35,7 +35,7 @@ def missing_labels(y: object, w: object) -> np.ndarray | None:
         counted = counted.any(axis=1, keepdims=True)
     _reject(
         flat.reshape(*counted.shape, -1).any(axis=2) & counted,
-        "has a NaN or infinite label whose weight is not 0. Set its weight to 0, or remove the row.",
+        "has a NaN or infinite label that counts. Set its weight to 0, or remove the row.",
     )
     return missing
 
@@ -51,7 +51,7 @@ class Objective:
         """False for shapes that stock rejects or broadcasts in a way of its own."""
         if not isinstance(y, np.ndarray) or not isinstance(w, np.ndarray):
             return False
-        shapes = [(self.tasks,), ()] if self.tasks == 1 else [(self.tasks,)]
+        shapes: list[tuple[int, ...]] = [(self.tasks,), ()] if self.tasks == 1 else [(self.tasks,)]
         if self.classes and self.tasks > 1:
             shapes.append((self.tasks, 1))
         return (
@@ -82,7 +82,7 @@ class Objective:
         sizes = lengths_of(bounds)
         weights = w.reshape(len(w), math.prod(w.shape[1:])).astype(np.float64)
         if self.classes and self.tasks == 1 and w.ndim == 2:
-            # Stock broadcasts n losses against n by 1 weights, so each gets the batch's mean weight.
+            # Stock broadcasts n losses against n by 1 weights: each gets the mean weight.
             weights = (np.add.reduceat(weights[:, 0], bounds[:-1]) / sizes).repeat(sizes)[:, None]
         weights = weights * present / (sizes * self.tasks).repeat(sizes)[:, None]
         return [

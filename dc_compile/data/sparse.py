@@ -44,7 +44,7 @@ def stable_sort(keys: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
         return keys[order], order
     # NumPy sorts values several times faster than it argsorts, so carry the position in low bits.
     dtype = np.int32 if bits <= 31 else np.int64
-    tagged = keys.astype(dtype)
+    tagged: np.ndarray = keys.astype(dtype)
     tagged <<= shift
     tagged |= np.arange(len(keys), dtype=dtype)
     tagged.sort()

@@ -148,7 +148,7 @@ class DmpnnFamily:
     model_class: type = host.DMPNNModel
 
     def check(self, model: Any) -> None:
-        encoder = getattr(model.model, "encoder", None)
+        encoder: Any = getattr(model.model, "encoder", None)
         if type(encoder) is not host.DMPNNEncoderLayer:
             return
         if encoder.depth < 2:

@@ -103,7 +103,7 @@ class OnDisk:
         return self._latest[number]
 
     def _filled(self) -> list[int]:
-        return np.diff(self._bounds).nonzero()[0].tolist()  # type: ignore[no-any-return]
+        return np.diff(self._bounds).nonzero()[0].tolist()
 
     def shards(self) -> Iterator[Records]:
         return map(self._shard, self._filled())

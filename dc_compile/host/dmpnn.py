@@ -19,6 +19,13 @@ __all__ = ["DMPNN", "DMPNNEncoderLayer", "DMPNNModel", "PositionwiseFeedForward"
 _METHODS = frozenset(
     ["forward", "_call_impl", "_compiled_call_impl", "_readout", "_get_updated_atoms_hidden_state"]
 )
+_FIELDS = (
+    "atom_features",
+    "f_ini_atoms_bonds",
+    "atom_to_incoming_bonds",
+    "mapping",
+    "global_features",
+)
 
 
 def require_plain(module: Any, *kinds: type) -> None:
@@ -41,7 +48,7 @@ def require_plain(module: Any, *kinds: type) -> None:
 def require_plain_model(model: DMPNNModel) -> None:
     if not is_method_of(model._prepare_batch, DMPNNModel, "_prepare_batch"):
         raise Unsupported("_prepare_batch is overridden")
-    if torch_module._has_any_global_hook():  # type: ignore[no-untyped-call]
+    if torch_module._has_any_global_hook():
         raise Unsupported("global module hooks are registered")
     require_plain(model.model, DMPNN)
 
@@ -59,8 +66,7 @@ def prepared_arrays(inputs: Any) -> list[Sequence[np.ndarray]]:
     """From a batch of `default_generator`: atoms, bonds, incoming, feeding and global features."""
     if not isinstance(inputs, list | tuple) or {type(graph) for graph in inputs} != {_ModData}:
         raise Unsupported("the generator's batches are not those of DMPNNModel.default_generator")
-    names = "atom_features f_ini_atoms_bonds atom_to_incoming_bonds mapping global_features".split()
     stores = [graph._store._mapping for graph in inputs]
-    if any(store[name].requires_grad for store in stores for name in names):
+    if any(store[name].requires_grad for store in stores for name in _FIELDS):
         raise Unsupported("the generator's features require gradients")
-    return [[store[name].cpu().numpy() for store in stores] for name in names]
+    return [[store[name].cpu().numpy() for store in stores] for name in _FIELDS]

@@ -16,7 +16,8 @@ import torch
 from deepchem import trans
 from deepchem.data import NumpyDataset
 from deepchem.models.optimizers import LearningRateSchedule
-from deepchem.models.torch_models.torch_model import TorchModel, _StandardLoss
+from deepchem.models.torch_models.torch_model import TorchModel as TorchModel
+from deepchem.models.torch_models.torch_model import _StandardLoss
 from torch import Tensor
 
 logger = logging.getLogger(TorchModel.__module__)
@@ -29,7 +30,7 @@ _ROW_WISE = (trans.NormalizationTransformer, trans.MinMaxTransformer, trans.LogT
 
 
 def is_method_of(method: Any, owner: type, name: str) -> bool:
-    """Whether a bound method is `owner`'s own, overridden neither by a class nor on the instance."""
+    """Whether a bound method is `owner`'s own, overridden neither by class nor by instance."""
     return getattr(method, "__func__", None) is getattr(owner, name)
 
 
@@ -126,14 +127,14 @@ def loss_function(model: TorchModel, given: Callable[..., Any] | None) -> Callab
     return model._loss_fn if given is None else given
 
 
-def built_in_loss(loss: Callable[..., Any]) -> Any:
+def built_in_loss(loss: Any) -> Any:
     """The DeepChem `Loss` behind a loss function, or None for a user's function."""
     return loss.loss if type(loss) is _StandardLoss else None
 
 
 def regularizer(loss: Any) -> Callable[[], Tensor] | None:
     """The term that a built-in loss function adds."""
-    return loss.model.regularization_loss  # type: ignore[no-any-return]
+    return loss.model.regularization_loss
 
 
 def ignoring(loss: Any, missing: np.ndarray) -> Callable[..., Any]:
@@ -143,12 +144,12 @@ def ignoring(loss: Any, missing: np.ndarray) -> Callable[..., Any]:
         losses = loss.criterion(output, labels)
         gaps = torch.as_tensor(missing, device=losses.device)
         if gaps.numel() % losses.numel():  # broadcast labels: their weight of 0 does it
-            return losses  # type: ignore[no-any-return]
-        return losses.masked_fill(gaps.reshape(*losses.shape, -1).any(-1), 0)  # type: ignore[no-any-return]
+            return losses
+        return losses.masked_fill(gaps.reshape(*losses.shape, -1).any(-1), 0)
 
     masked = copy.copy(loss)
     masked.criterion = criterion
-    return masked  # type: ignore[no-any-return]
+    return masked
 
 
 def prepare(model: TorchModel, batch: Sequence[Any]) -> tuple[Any, list[Tensor], list[Tensor]]:

@@ -1,4 +1,4 @@
-"""Adam and AdamW as traceable arithmetic. Rates arrive in a tensor, so a schedule compiles nothing."""
+"""Adam and AdamW as traceable arithmetic. Rates are a tensor, so a schedule compiles nothing."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-RATES = 8
 # A dead unit's moments decay into subnormal numbers, which many CPUs handle a hundred times slower.
 _NEGLIGIBLE = 1e-36
 

@@ -1,9 +1,10 @@
-"""The functions of `native.cpp` as torch operators. Ahead-of-time code calls them without Python."""
+"""The functions of `native.cpp` as torch operators. Ahead-of-time code calls them directly."""
 
 from __future__ import annotations
 
 import ctypes
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -56,7 +57,7 @@ def register(built: Path) -> None:
     # Global, because ahead-of-time code finds the entry points by name when it is loaded.
     library = ctypes.CDLL(str(built), ctypes.RTLD_GLOBAL)
     address, number = ctypes.c_void_p, ctypes.c_int64
-    matrix = [address, number, number]
+    matrix: list[Any] = [address, number, number]
     library.dc_matmul.argtypes = [*matrix, *matrix, number, number, number, address]
     library.dc_segment_sum.argtypes = [*matrix, number, address, number, address, address, address]
 

@@ -57,7 +57,7 @@ class Task:
     def _backward(
         self, held: Tensors, batch: Tensors, saved: Tensors, grad: Tensor
     ) -> tuple[list[Tensor], list[Tensor]]:
-        """The gradients; and, in float16, whose scaler follows the parameters, if they are finite."""
+        """The gradients and, in float16, whether they are finite. The scaler is held last."""
         if self.kernels.precision != "float16":
             return self.network.backward(self.kernels, held, batch, saved, grad), []
         grad = grad * held[-1][scaling.SCALE]

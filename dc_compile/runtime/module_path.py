@@ -81,7 +81,7 @@ class CompiledModule:
                 self._try_out(function, args, kwargs)
                 self._tried.add(mode)
             if self._cuda_graphs:
-                torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
+                torch.compiler.cudagraph_mark_step_begin()
             outputs = function(*args, **kwargs)
         except Exception as error:
             if not isinstance(error, CompileError) and not just_in_time.is_compiler_error(error):

@@ -76,7 +76,7 @@ class ModuleTrainer:
             outputs = host.loss_outputs(self.model, self.model.model(inputs))
             loss = loss_function(outputs, labels, weights)
             (scaler.scale(loss) if scaler else loss).backward()
-            return loss.detach()  # type: ignore[no-any-return]
+            return loss.detach()
 
         loss = self._surviving_the_compiler(backward)
         if scaler:

@@ -30,7 +30,7 @@ def obstacle_to_fusing(optimizer: Any, parameters: Sequence[Tensor]) -> str | No
         or torch_optimizer._global_optimizer_pre_hooks
         or torch_optimizer._global_optimizer_post_hooks
         or (step is not None and not hasattr(step, "_wrapped_by_lr_sched"))
-        or any(p._backward_hooks or p._post_accumulate_grad_hooks for p in parameters)  # type: ignore[attr-defined]
+        or any(p._backward_hooks or p._post_accumulate_grad_hooks for p in parameters)
     ):
         return (
             "parameters or the optimizer have hooks, so the update runs outside the compiled step"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -37,7 +37,7 @@ class PackedTrainer(ModuleTrainer):
         self._feed: Feed | None = None
         self._unpackable = False
         self._step: Any = None
-        self._step_identity: Hashable = None
+        self._step_identity: object = None
 
     def losses(self, generator: Iterable[Any]) -> Iterator[Tensor]:
         model = self.model
@@ -74,7 +74,7 @@ class PackedTrainer(ModuleTrainer):
             self._step = None
 
     def _run(self, source: Source, rows: np.ndarray) -> Iterator[Tensor]:
-        """A callback may change what packing depends on. The remaining rows are then packed anew."""
+        """A callback may change what packing depends on. The rest is then packed anew."""
         batch_size = self.model.batch_size
         while len(rows):
             packed = self._take(source, rows)
@@ -180,14 +180,14 @@ class PackedTrainer(ModuleTrainer):
         labels, weights = ([None if part is None else part[rows]] for part in (y, w))
         loss, labels = without_missing_labels(self.loss, labels, weights)
         outputs = host.loss_outputs(self.model, self._family.outputs(self._binding, output))
-        return loss(outputs, *host.label_tensors(self.model, labels, weights))  # type: ignore[no-any-return]
+        return loss(outputs, *host.label_tensors(self.model, labels, weights))
 
     def _obstacle(self, binding: Binding) -> str | None:
         if host.regularizer(self.loss):
             return "regularization_loss and the update run outside the compiled step"
         return optimizer.obstacle_to_fusing(self.optimizer, binding.parameters)
 
-    def _identity(self, kind: type) -> Hashable:
+    def _identity(self, kind: type) -> object:
         """Changes when a step of this kind goes stale."""
         binding = self._binding
         if binding is None:

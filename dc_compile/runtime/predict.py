@@ -102,7 +102,7 @@ class _Predictor:
         output = self._runner.run(self._task, self._weights, batch)[0][: batch.molecules]
         self._session.ledger.count("predict", batch.molecules)
         outputs = self._family.outputs(self._binding, output)
-        return host.prediction_outputs(self._model, outputs)[0]  # type: ignore[no-any-return]
+        return host.prediction_outputs(self._model, outputs)[0]
 
 
 def predict(

@@ -140,7 +140,7 @@ class Runner:
         session, task = self.session, replace(task, layout=batch.layout)
         key = (task, tuple(tensor.shape for tensor in held), self.device, torch.get_num_threads())
         if key in session.programs:
-            return session.programs[key]  # type: ignore[no-any-return]
+            return session.programs[key]
         start = time.perf_counter()
         try:
             with torch.random.fork_rng([self.device] * (self.device.type == "cuda")):

@@ -109,7 +109,7 @@ class _PackedForward(torch.autograd.Function):
         return output[: batch.molecules].clone()
 
     @staticmethod
-    @once_differentiable  # type: ignore[untyped-decorator]
+    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         step, batch, rows, saved = ctx.work
         whole = grad.new_zeros((rows, grad.shape[1]))
@@ -130,8 +130,8 @@ class AutogradStep(_PackedStep):
 
     def __call__(self, batch: Batch, loss_of: Callable[[Tensor], Tensor]) -> Tensor:
         self.optimizer.zero_grad()
-        loss = loss_of(_PackedForward.apply(self, batch, *self.binding.parameters))  # type: ignore[no-untyped-call]
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss = loss_of(_PackedForward.apply(self, batch, *self.binding.parameters))
+        loss.backward()
         if self.finite:
             self.optimizer.step()
         return loss.detach()

@@ -9,6 +9,7 @@ import tracemalloc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import accumulate
+from typing import Any
 
 import torch
 
@@ -37,7 +38,7 @@ def _tensor_peak_on_cpu(work: Callable[[], object]) -> int:
         with _native_stderr_dropped():
             profiler.__exit__(None, None, None)
     assert profiler.kineto_results is not None
-    events = [event for event in profiler.kineto_results.events() if event.name() == "[memory]"]
+    events: list[Any] = [e for e in profiler.kineto_results.events() if e.name() == "[memory]"]
     events.sort(key=lambda event: event.start_ns())
     return max(accumulate((event.nbytes() for event in events), initial=0))
 

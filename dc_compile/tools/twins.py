@@ -27,7 +27,8 @@ def undeferred_options(model: Any) -> CompileOptions:
 
 def twin(model: Any, options: CompileOptions | None, *, compiler: bool = True) -> Any:
     """A copy with the same weights and optimizer state: stock if `options` is None."""
-    kind = type(model) if isinstance(model, CompileMixin) else with_mixin(type(model))
+    kind: type = type(model)
+    kind = kind if isinstance(model, CompileMixin) else with_mixin(kind)
     copied: Any = object.__new__(kind)
     state = host.writing_nowhere(vars(model)) | {"_compile_session": None}
     # What refers to the model, as its loss function does, must come to refer to the copy.
