@@ -70,7 +70,8 @@ def tabulate(blocks: Sequence[np.ndarray], width: int) -> tuple[FeatureTable, np
     direction = _multipliers(width)[1]
     projections = np.concatenate([block.dot(direction) for block in blocks])
     offsets = offsets_of(np.fromiter(map(len, blocks), np.int64, len(blocks)))
-    values = np.unique(projections)
+    samples, groups = distinct(projections)
+    values = projections[samples]
     if not np.isfinite(values).all():
         first = np.isfinite(projections).argmin()
         raise BadRow(
@@ -79,9 +80,6 @@ def tabulate(blocks: Sequence[np.ndarray], width: int) -> tuple[FeatureTable, np
         )
     if np.abs(values).max(initial=0) > _LARGEST_PROJECTION:
         return FeatureTable.of(np.concatenate(blocks))
-    groups = values.searchsorted(projections)
-    samples = np.empty(len(values), np.int64)
-    samples[groups] = np.arange(len(groups))
     owners = offsets.searchsorted(samples, "right") - 1
     within = samples - offsets[owners]
     rows = [blocks[b][row] for b, row in zip(owners.tolist(), within.tolist(), strict=True)]

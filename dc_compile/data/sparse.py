@@ -60,8 +60,19 @@ def run_starts(ordered: np.ndarray) -> np.ndarray:
 
 
 def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One position for each distinct key, and for each key the number of its group."""
-    order = keys.argsort()
+    """One position for each group of equal 64-bit keys, and for each key the number of its group.
+
+    Unequal keys never share a group. Very rarely, equal keys make two.
+    """
+    keys = keys.view(np.uint64)
+    # As in `stable_sort`. The product moves what distinguishes the keys into the bits that stay.
+    positions = np.uint64((1 << len(keys).bit_length()) - 1)
+    tagged = keys ^ (keys >> np.uint64(32))
+    tagged *= np.uint64(0x9E3779B97F4A7C15)
+    tagged &= ~positions
+    tagged |= np.arange(len(keys), dtype=np.uint64)
+    tagged.sort()
+    order = (tagged & positions).view(np.int64)
     starts = run_starts(keys[order])
     groups = np.empty(len(keys), np.int64)
     groups[order] = starts.cumsum() - 1

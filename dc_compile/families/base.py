@@ -12,13 +12,14 @@ from torch.nn import Parameter
 from dc_compile.data.buckets import Room
 from dc_compile.data.columns import Column
 from dc_compile.data.labels import Objective
+from dc_compile.kernels.packing import NativePacking
 from dc_compile.kernels.tasks import Network
 
 
 class Packer(Protocol):
     """Turns samples into batches. Equal packers give equal results; a pack has `nbytes`."""
 
-    def pack(self, samples: np.ndarray, training: bool) -> Any:
+    def pack(self, samples: np.ndarray, training: bool, native: NativePacking | None = None) -> Any:
         """From a dataset's X. Raises BadRow, or Unsupported for what only stock can take."""
 
     def pack_prepared(self, inputs: Any) -> Any:

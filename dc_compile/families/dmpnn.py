@@ -18,6 +18,7 @@ from dc_compile.families.base import Binding
 from dc_compile.host import dmpnn as host
 from dc_compile.kernels.activations import Activation
 from dc_compile.kernels.dmpnn import DmpnnNetwork
+from dc_compile.kernels.packing import NativePacking
 
 _ACTIVATIONS = {
     nn.ReLU: "relu",
@@ -43,16 +44,25 @@ class DmpnnPacker:
     whole_batch = staticmethod(batches.whole_batch)
     room = staticmethod(batches.room)
 
-    def pack(self, samples: np.ndarray, training: bool) -> packed.PackedGraphs:
+    def pack(
+        self, samples: np.ndarray, training: bool, native: NativePacking | None = None
+    ) -> packed.PackedGraphs:
         molecules = list(samples)
         try:
             extras = self._global_features([each.global_features for each in molecules])
-            joined = graphs.from_edge_lists(
+            if training and not np.isfinite(extras).all():
+                raise BadRow(
+                    int(np.isfinite(extras).all(axis=1).argmin()),
+                    "has a global feature that is not finite in float32. Scale or remove it.",
+                )
+            arrays = (
                 [each.node_features for each in molecules],
                 [each.edge_features for each in molecules],
                 [each.edge_index for each in molecules],
-                (self.atom_width, self.edge_width),
             )
+            widths = self.atom_width, self.edge_width
+            done = native.pack(arrays, widths, extras, **self._recipe) if native else None
+            return done or self._finish(graphs.from_edge_lists(*arrays, widths), extras)
         except BadRow:
             raise
         except (AttributeError, TypeError, ValueError) as error:
@@ -60,12 +70,10 @@ class DmpnnPacker:
             for position, molecule in enumerate(molecules):
                 self._diagnose(position, molecule)
             raise Unsupported(f"the graphs cannot be packed ({error})") from error
-        if training and not np.isfinite(extras).all():
-            raise BadRow(
-                int(np.isfinite(extras).all(axis=1).argmin()),
-                "has a global feature that is not finite in float32. Scale it, or remove the row.",
-            )
-        return self._finish(joined, extras)
+
+    @property
+    def _recipe(self) -> dict[str, Any]:
+        return {"rounds": self.rounds, "divisor": self.divisor, "share": self.share}
 
     def pack_prepared(self, inputs: Any) -> packed.PackedGraphs:
         atoms, bonds, incoming, feeding, extras = host.prepared_arrays(inputs)
@@ -79,9 +87,7 @@ class DmpnnPacker:
         empty = joined.atom_offsets[1:] == joined.atom_offsets[:-1]
         if empty.any():
             raise BadRow(int(empty.argmax()), "has no atoms. Remove the row.")
-        return packed.pack(
-            joined, extras, rounds=self.rounds, divisor=self.divisor, share=self.share
-        )
+        return packed.pack(joined, extras, **self._recipe)
 
     def _global_features(self, vectors: Sequence[np.ndarray]) -> np.ndarray:
         sizes = [vector.size for vector in vectors]

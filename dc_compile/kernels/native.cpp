@@ -1,13 +1,15 @@
 // A float32 matrix product and a segment sum for the small, odd shapes of molecular batches.
 // Written with compiler vectors, and built for the CPU at hand by compiler/native.py.
-// An element is summed in one fixed order, so the number of threads never changes a result.
+// Each element is summed by one thread in a fixed order, so results repeat bit for bit.
 #include <omp.h>
 #include <torch/csrc/inductor/aoti_torch/c/shim.h>
 
 #include <algorithm>
 #include <cstdint>
-#include <cstring>
 #include <vector>
+
+#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL_SOME _Pragma("GCC unroll 4")
 
 namespace {
 
@@ -29,6 +31,7 @@ constexpr Index kDepth = 320, kBreadth = 192;
 constexpr Index kGrain = 1 << 16;
 
 typedef float Vector __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+typedef int32_t Mask __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
 typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));
 
 struct Matrix {
@@ -81,47 +84,95 @@ void pack_panel(Matrix b, Index depth, Index width, float* panel) {
       panel[k * kPanel + j] = *b.from(k, j).data;
 }
 
+// Some rows of the left operand and of the result, and the steps along the depth at which any of
+// those rows is not zero.
+struct Tile {
+  const float* left[kRows];
+  float* out[kRows];
+  int rows = 0, live = 0;
+  struct { Index left, panel; } steps[kDepth + 1];  // offsets
+};
+
 template <int Rows>
-inline void multiply_tile(Matrix a, const float* panel, Index depth, bool add, float* out,
-                          Index out_stride) {
-  Vector sums[Rows][kVectors];
-#pragma GCC unroll 8
-  for (int i = 0; i < Rows; i++)
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; v++)
-      sums[i][v] = add ? ((const Vector*)(out + i * out_stride))[v] : Vector{};
-  const float* left = a.data;
-#pragma GCC unroll 4
-  for (Index k = 0; k < depth; k++, left += a.column_stride, panel += kPanel)
-#pragma GCC unroll 8
-    for (int i = 0; i < Rows; i++)
-#pragma GCC unroll 4
-      for (int v = 0; v < kVectors; v++)
-        sums[i][v] += left[i * a.row_stride] * ((const Vector*)panel)[v];
-#pragma GCC unroll 8
-  for (int i = 0; i < Rows; i++)
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; v++) ((Vector*)(out + i * out_stride))[v] = sums[i][v];
+inline void multiply_panel(const Tile& tile, const float* panel, Index column, Index width,
+                           bool add) {
+  Vector sums[Rows][kVectors] = {};
+  const float* left[Rows];
+  UNROLL for (int i = 0; i < Rows; i++) left[i] = tile.left[i];
+  UNROLL_SOME for (int s = 0; s < tile.live; s++) {
+    const Index at = tile.steps[s].left;
+    const Vector* right = (const Vector*)(panel + tile.steps[s].panel);
+    UNROLL for (int i = 0; i < Rows; i++)
+      UNROLL for (int v = 0; v < kVectors; v++) sums[i][v] += left[i][at] * right[v];
+  }
+  UNROLL for (int i = 0; i < Rows; i++)
+    UNROLL for (int v = 0; v < kVectors; v++) {
+      float* out = tile.out[i] + column + v * kLanes;
+      if ((v + 1) * kLanes <= width) {
+        *(Vector*)out = add ? *(Vector*)out + sums[i][v] : sums[i][v];
+      } else {
+        const Vector edge = sums[i][v];
+        for (Index c = 0; c < width - v * kLanes; c++) out[c] = add ? out[c] + edge[c] : edge[c];
+      }
+    }
 }
 
 template <int Rows = kRows>
-void multiply_rows(Matrix a, Index rows, const float* block, Index depth, Index width, bool add,
-                   float* out, Index out_stride) {
+void multiply_tile(const Tile& tile, const float* block, Index depth, Index width, bool add) {
   if constexpr (Rows > 1) {
-    if (rows < Rows)
-      return multiply_rows<Rows - 1>(a, rows, block, depth, width, add, out, out_stride);
+    if (tile.rows < Rows) return multiply_tile<Rows - 1>(tile, block, depth, width, add);
   }
-  for (Index j = 0; j < width; j += kPanel) {
-    if (width - j >= kPanel) {
-      multiply_tile<Rows>(a, block + j * depth, depth, add, out + j, out_stride);
-      continue;
+  for (Index j = 0; j < width; j += kPanel)
+    multiply_panel<Rows>(tile, block + j * depth, j, width - j, add);
+}
+
+// any[j] = whether one of `count` dense lines, `stride` apart, is not zero at j.
+void find_nonzero(const float* lines, Index stride, Index count, Index length, int32_t* any) {
+  std::fill_n(any, length, 0);
+  for (Index first = 0; first < count; first += kRows) {
+    const Index last = std::min(count, first + kRows);
+    Index j = 0;
+    for (; j + kLanes <= length; j += kLanes) {
+      Mask bits = *(Mask*)(any + j);
+      for (Index i = first; i < last; i++) bits |= *(const Mask*)(lines + i * stride + j);
+      *(Mask*)(any + j) = bits;
     }
-    float edge[Rows][kPanel];
-    multiply_tile<Rows>(a, block + j * depth, depth, false, edge[0], kPanel);
-    for (int i = 0; i < Rows; i++) {
-      float* line = out + i * out_stride + j;
-      for (Index c = 0; c < width - j; c++) line[c] = add ? line[c] + edge[i][c] : edge[i][c];
+    for (; j < length; j++)
+      for (Index i = first; i < last; i++) any[j] |= lines[i * stride + j] != 0;
+  }
+}
+
+// After a ReLU, a third or more of the units are zero for a whole batch. They are the left
+// operand's columns or, if it is transposed, its rows. Either way they are skipped.
+void multiply_block(Matrix a, Index rows, const float* block, Index depth, Index width, bool add,
+                    float* out, Index out_stride) {
+  Tile tile;
+  const bool transposed = a.column_stride != 1 && a.row_stride == 1;
+  static thread_local std::vector<int32_t> live_rows;
+  live_rows.assign(rows, 1);
+  if (transposed) find_nonzero(a.data, a.column_stride, depth, rows, live_rows.data());
+  tile.live = depth;
+  for (Index k = 0; k < depth; k++) tile.steps[k] = {k * a.column_stride, k * kPanel};
+  for (Index i = 0; i < rows; i++) {
+    if (live_rows[i]) {
+      tile.left[tile.rows] = a.from(i, 0).data;
+      tile.out[tile.rows++] = out + i * out_stride;
+    } else if (!add) {
+      std::fill_n(out + i * out_stride, width, 0.0f);
     }
+    if (tile.rows == 0 || (tile.rows < kRows && i + 1 < rows)) continue;
+    if (a.column_stride == 1) {
+      int32_t any[kDepth];
+      find_nonzero(tile.left[0], a.row_stride, tile.rows, depth, any);
+      int live = 0;
+      for (Index k = 0; k < depth; k++) {
+        tile.steps[live] = {k, k * kPanel};
+        live += any[k] != 0;
+      }
+      tile.live = live;
+    }
+    multiply_tile(tile, block, depth, width, add);
+    tile.rows = 0;
   }
 }
 
@@ -139,10 +190,25 @@ void multiply_share(Matrix a, Matrix b, Index rows, Index depth, Index width, fl
       const Index wide = std::min(width_step, width - j);
       for (Index p = 0; p < wide; p += kPanel)
         pack_panel(b.from(k, j + p), deep, std::min<Index>(kPanel, wide - p), block + p * deep);
-      for (Index i = 0; i < rows; i += kRows)
-        multiply_rows(a.from(i, k), rows - i, block, deep, wide, k > 0, out + i * out_stride + j,
-                      out_stride);
+      multiply_block(a.from(0, k), rows, block, deep, wide, k > 0, out + j, out_stride);
     }
+  }
+}
+
+// One row times a transposed matrix: packing would cost more than the product.
+void multiply_by_dots(const float* row, Matrix b, Index depth, Index width, float* out) {
+  for (Index j = 0; j < width; j++) {
+    const float* column = b.from(0, j).data;
+    Vector sums[4] = {};
+    Index k = 0;
+    for (; k + 4 * kLanes <= depth; k += 4 * kLanes)
+      UNROLL for (int v = 0; v < 4; v++)
+        sums[v] += ((const Vector*)(row + k))[v] * ((const Vector*)(column + k))[v];
+    const Vector lanes = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    float sum = 0;
+    UNROLL for (int lane = 0; lane < kLanes; lane++) sum += lanes[lane];
+    for (; k < depth; k++) sum += row[k] * column[k];
+    out[j] = sum;
   }
 }
 
@@ -169,11 +235,9 @@ inline void sum_strip(const float* table, Index stride, Segment segment, float* 
   Vector sums[Vectors] = {};
   for (Index e = 0; e < segment.length; e++) {
     const Vector* row = (const Vector*)(table + segment.columns[e] * stride);
-#pragma GCC unroll 16
-    for (int v = 0; v < Vectors; v++) sums[v] += segment.weights[e] * row[v];
+    UNROLL for (int v = 0; v < Vectors; v++) sums[v] += segment.weights[e] * row[v];
   }
-#pragma GCC unroll 16
-  for (int v = 0; v < Vectors; v++) ((Vector*)out)[v] = sums[v];
+  UNROLL for (int v = 0; v < Vectors; v++) ((Vector*)out)[v] = sums[v];
 }
 
 void sum_segment(Matrix table, Index width, Segment segment, float* out) {
@@ -193,6 +257,21 @@ void sum_segment(Matrix table, Index width, Segment segment, float* out) {
   for (; j < width; j += kLanes) {
     const Index start = std::min(j, width - kLanes);  // the last vector overlaps the one before
     sum_strip<1>(table.data + start, table.row_stride, segment, out + start);
+  }
+}
+
+// A row or two times a dense matrix: a sum of the rows whose factors are not zero, unpacked.
+void multiply_by_sums(Matrix a, Index rows, Matrix b, Index depth, Index width, float* out,
+                      Index out_stride) {
+  std::vector<int32_t> steps(depth);
+  std::vector<float> factors(depth);
+  for (Index i = 0; i < rows; i++) {
+    Index live = 0;
+    for (Index k = 0; k < depth; k++) {
+      steps[live] = k, factors[live] = *a.from(i, k).data;
+      live += factors[live] != 0;
+    }
+    sum_segment(b, width, {steps.data(), factors.data(), live}, out + i * out_stride);
   }
 }
 
@@ -241,9 +320,15 @@ void dc_matmul(const float* a, Index a_row, Index a_column, const float* b, Inde
     const Index i = tiles * y / down * kRows, j = panels * x / across * kPanel;
     const Index i_end = std::min(rows, tiles * (y + 1) / down * kRows);
     const Index j_end = std::min(width, panels * (x + 1) / across * kPanel);
-    if (i < i_end && j < j_end)
-      multiply_share(Matrix{a, a_row, a_column}.from(i, 0), Matrix{b, b_row, b_column}.from(0, j),
-                     i_end - i, depth, j_end - j, out + i * width + j, width);
+    const Matrix left = Matrix{a, a_row, a_column}.from(i, 0);
+    const Matrix right = Matrix{b, b_row, b_column}.from(0, j);
+    const bool idle = i >= i_end || j >= j_end;
+    if (!idle && rows == 1 && a_column == 1 && b_row == 1)
+      multiply_by_dots(a, right, depth, j_end - j, out + j);
+    else if (!idle && rows <= 2 && b_column == 1)
+      multiply_by_sums(left, rows, right, depth, j_end - j, out + j, width);
+    else if (!idle)
+      multiply_share(left, right, i_end - i, depth, j_end - j, out + i * width + j, width);
   }
 }
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dc_compile.families.base import Packer
 from dc_compile.host.datasets import InMemory, Records, Source, concatenate, naming_rows
+from dc_compile.runtime.runner import Runner
 
 DEFAULT_MAX_PACKED_BYTES = 1 << 30
 _CHUNK = 1024  # molecules packed at a time, so that the temporaries stay in the CPU's cache
@@ -23,26 +24,14 @@ class PackedRows(NamedTuple):
     w: Any
 
 
-def _pack_chunks(packer: Packer, records: Records) -> Any:
-    for start in range(0, len(records.rows), _CHUNK):
-        chunk = records.take(slice(start, start + _CHUNK))
-        with naming_rows(chunk.rows, chunk.ids):
-            yield packer.pack(chunk.X, training=True)
-
-
-def pack_records(packer: Packer, records: Records) -> PackedRows:
-    pack = packer.merge(list(_pack_chunks(packer, records)))
-    return PackedRows(pack, np.arange(len(records.rows)), records.y, records.w)
-
-
 class Feed:
     """Looks at every row before the first step, so that a bad one leaves the model untouched."""
 
     def __init__(
-        self, source: Source, packer: Packer, budget: int | None, vet: Callable[[Any, Any], object]
+        self, source: Source, packer: Packer, runner: Runner, vet: Callable[[Any, Any], object]
     ) -> None:
-        self.packer, self._source = packer, source
-        room = budget or DEFAULT_MAX_PACKED_BYTES
+        self.packer, self._source, self._native = packer, source, runner.native_packing
+        room = runner.session.options.max_packed_bytes or DEFAULT_MAX_PACKED_BYTES
         packs, labels = [], []
         for shard in source.shards():
             with naming_rows(shard.rows, shard.ids):
@@ -50,7 +39,7 @@ class Feed:
             labels.append((shard.y, shard.w))
             if not isinstance(source, InMemory):
                 room -= sum(part.nbytes for part in labels[-1] if part is not None)
-            for pack in _pack_chunks(packer, shard):
+            for pack in self._pack_chunks(shard):
                 packs.append(pack)
                 room -= pack.nbytes
                 if room < 0:
@@ -61,7 +50,15 @@ class Feed:
             self._pack = packer.merge(packs)
             self._y, self._w = map(concatenate, zip(*labels, strict=True))
 
+    def _pack_chunks(self, records: Records) -> Iterator[Any]:
+        for start in range(0, len(records.rows), _CHUNK):
+            chunk = records.take(slice(start, start + _CHUNK))
+            with naming_rows(chunk.rows, chunk.ids):
+                yield self.packer.pack(chunk.X, True, self._native)
+
     def take(self, rows: np.ndarray) -> PackedRows:
-        if self.streams:
-            return pack_records(self.packer, self._source.read(rows))
-        return PackedRows(self._pack, rows, self._y, self._w)
+        if not self.streams:
+            return PackedRows(self._pack, rows, self._y, self._w)
+        records = self._source.read(rows)
+        pack = self.packer.merge(list(self._pack_chunks(records)))
+        return PackedRows(pack, np.arange(len(rows)), records.y, records.w)

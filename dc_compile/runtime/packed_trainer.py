@@ -97,8 +97,8 @@ class PackedTrainer(ModuleTrainer):
             return None
         try:
             if self._feed is None or self._feed.packer != binding.packer:
-                budget = session.options.max_packed_bytes
-                self._feed = Feed(source, binding.packer, budget, partial(self._vet, binding))
+                runner = self._runner_for(binding)
+                self._feed = Feed(source, binding.packer, runner, partial(self._vet, binding))
                 if self._feed.streams:
                     session.note("the packed data exceeds max_packed_bytes, so it is streamed")
             packed = self._feed.take(rows)
@@ -137,6 +137,12 @@ class PackedTrainer(ModuleTrainer):
         else:
             yield from self._packed_losses(packed, len(inputs))
 
+    def _runner_for(self, binding: Binding) -> Runner:
+        if self._runner is None:
+            compiles = self.session.compiles("fit", self._announced, self.model.batch_size)
+            self._runner = Runner(self.session, binding, compiles)
+        return self._runner
+
     def _fuses_loss(self, binding: Binding, y: Any, w: Any) -> bool:
         built_in = type(host.built_in_loss(self.loss)) is binding.loss_class
         return built_in and binding.objective.understands(y, w)
@@ -151,9 +157,7 @@ class PackedTrainer(ModuleTrainer):
         """Stops early if the packing has gone stale."""
         binding, session = self._binding, self.session
         assert binding is not None
-        if self._runner is None:
-            compiles = session.compiles("fit", self._announced, self.model.batch_size)
-            self._runner = Runner(session, binding, compiles)
+        runner = self._runner_for(binding)
         fused = self._fuses_loss(binding, packed.y, packed.w)
         block = max(1, _BLOCK // batch_size) * batch_size
         for start in range(0, len(packed.places), block):
@@ -163,7 +167,7 @@ class PackedTrainer(ModuleTrainer):
             columns = binding.packer.training_batches(packed.pack, places, bounds)
             if fused:
                 columns += binding.objective.columns(y, w, bounds)  # type: ignore[arg-type]
-            for number, batch in enumerate(self._runner.batches(columns, self.model.batch_size)):
+            for number, batch in enumerate(runner.batches(columns, self.model.batch_size)):
                 step = self._step_for(fused)
                 if fused:
                     loss = step(batch)

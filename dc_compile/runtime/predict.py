@@ -76,7 +76,7 @@ class _Predictor:
     def _records(self, records: Records) -> Tensor:
         session, binding = self._session, self._binding
         try:
-            pack = binding.packer.pack(records.X, training=False)
+            pack = binding.packer.pack(records.X, False, self._runner.native_packing)
             if check.is_due(session, binding, None, prepared=False):
                 check.check_records(session, self._model, binding, None, records)
         except Unsupported as reason:

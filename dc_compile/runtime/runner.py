@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dc_compile.compiler import backends, just_in_time, programs, variants
+from dc_compile.compiler import backends, just_in_time, native, programs, variants
 from dc_compile.data import buckets
 from dc_compile.data.columns import Column
 from dc_compile.data.sparse import lengths_of
@@ -53,6 +53,11 @@ class Runner:
         self._bucketed = compiles and (
             options.dynamic is False or (options.dynamic is None and self.cuda_graphs)
         )
+        self.native_packing = None
+        if compiles and options.uses_inductor:
+            start = time.perf_counter()
+            self.native_packing = native.native_packing()
+            session.compile_seconds += time.perf_counter() - start
         self._latest: tuple[Task, buckets.Layout, programs.Program] | None = None
 
     def hold(self, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -62,7 +67,7 @@ class Runner:
             torch._dynamo.mark_static_address(alias, guard=False)
         return aliases
 
-    def batches(self, columns: Sequence[Column], batch_size: int | None) -> list[Batch]:
+    def batches(self, columns: Sequence[Column], batch_size: int | None) -> Iterable[Batch]:
         """`batch_size` is None in prediction, where it varies freely."""
         sizes = next(column.lengths for column in columns if column.axis == "molecules").tolist()
         if self._bucketed:
@@ -71,18 +76,20 @@ class Runner:
             # Dynamo would compile anew for each axis of length 0 or 1.
             least = self._packer.room(2, 2)
             columns = [buckets.padded(c, np.maximum(c.lengths, least[c.axis])) for c in columns]
-        whole = [upload(column.values, self.device) for column in columns]
-        if len(sizes) == 1:
-            return [Batch(whole, sizes[0], (), columns)]
-        pieces = [
-            tensor.split_with_sizes(lengths_of(column.bounds).tolist())
-            for tensor, column in zip(whole, columns, strict=True)
-        ]
-        if self.compiles and self.device.type == "cuda":
-            # Inductor copies each input that is not aligned, so it is quicker to do so in bulk.
-            pieces = [torch._foreach_mul(list(piece), 1) for piece in pieces]
+        pieces = [self._cut(column) for column in columns]
         rows = zip(zip(*pieces, strict=True), sizes, strict=True)
-        return [Batch(tensors, size, (), columns) for tensors, size in rows]
+        return (Batch(tensors, size, (), columns) for tensors, size in rows)
+
+    def _cut(self, column: Column) -> Iterable[Tensor]:
+        if self.device.type == "cpu":
+            # One at a time: thousands of live tensors would keep the garbage collector busy.
+            bounds = column.bounds.tolist()
+            arrays = map(column.values.__getitem__, map(slice, bounds, bounds[1:]))
+            return map(torch.from_numpy, arrays)
+        whole = upload(column.values, self.device)
+        pieces = whole.split_with_sizes(lengths_of(column.bounds).tolist())
+        # Inductor would copy each input that is not aligned. That is quicker in bulk.
+        return torch._foreach_mul(list(pieces), 1) if self.compiles else pieces
 
     def _in_buckets(
         self, columns: Sequence[Column], sizes: list[int], batch_size: int | None

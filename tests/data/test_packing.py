@@ -1,12 +1,16 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dc_compile.compiler import hardware, native
 from dc_compile.data import buckets, hashing
 from dc_compile.data.sparse import SparseRows, owners_of, stable_sort
 from dc_compile.families.dmpnn import DmpnnPacker
-from tests.support import SMILES, graphs
+from tests.families.test_dmpnn import random_smiles
+from tests.support import SMILES, assert_close, graphs
 
 SHARING = DmpnnPacker(133, 14, 0, rounds=2, divisor=None, share=True)
 APART = DmpnnPacker(133, 14, 0, rounds=2, divisor=None, share=False)
@@ -91,3 +95,62 @@ def test_a_bucket_holds_each_batch_and_then_padding(one_giant_among_many):
             wanted = column.values[column.bounds[number] : column.bounds[number + 1]]
             assert (held[: len(wanted)] == wanted).all()
             assert (held[len(wanted) :] == (wanted[-1] if column.delimits else 0)).all()
+
+
+def described(pack):
+    """Each molecule as a sum over its environments, whatever their order in the pack."""
+
+    def dense(rows, table):
+        sums = np.zeros((rows.height, table.shape[1]))
+        np.add.at(sums, owners_of(rows.offsets), table[rows.columns] * rows.weights[:, None])
+        return sums
+
+    kinds = np.kron(pack.bond_table.rows, [[1.0], [0.37]])
+    bonds = np.sin(dense(pack.walks, kinds))
+    atoms = np.hstack([dense(pack.incoming, bonds), pack.atom_table.rows[pack.atom_types]])
+    return dense(pack.members, np.sin(atoms))
+
+
+@pytest.fixture(scope="module")
+def native_packing():
+    if "avx2" not in hardware.cpu_flags():
+        pytest.skip("native code is built for CPUs with AVX2")
+    return native.native_packing()
+
+
+@pytest.mark.slow
+@seeded
+@given(
+    smiles=st.lists(random_smiles(), min_size=1, max_size=30),
+    rounds=st.integers(1, 6),
+    divisor=st.sampled_from([None, 1, 2.5]),
+    share=st.booleans(),
+)
+def test_native_packing_equals_numpys(native_packing, smiles, rounds, divisor, share):
+    packer, samples = DmpnnPacker(133, 14, 0, rounds, divisor, share), graphs(smiles)
+    wanted = packer.pack(samples, True)
+    with mock.patch("dc_compile.data.packed.pack", side_effect=AssertionError):
+        got = packer.pack(samples, True, native_packing)
+    assert (got.walks.height, got.incoming.height) == (wanted.walks.height, wanted.incoming.height)
+    assert_close(described(got), described(wanted), 1e-6)
+    mixed = packer.merge([got, wanted, got])
+    assert_close(described(mixed), np.tile(described(wanted), (3, 1)), 1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("field", "change"),
+    [
+        ("node_features", lambda array: array.astype(np.float32)),
+        ("node_features", np.asfortranarray),
+        ("edge_features", lambda array: array.astype(np.int64)),
+        ("edge_features", lambda array: array.astype(">f8")),
+        ("edge_index", lambda array: array.astype(np.int32)),
+        ("edge_index", lambda array: np.roll(array, 1, axis=1)),
+    ],
+)
+def test_native_packing_leaves_irregular_arrays_to_numpy(native_packing, field, change):
+    samples = graphs()
+    setattr(samples[3], field, change(getattr(samples[3], field)))
+    got, wanted = SHARING.pack(samples, True, native_packing), SHARING.pack(samples, True)
+    assert (got.atom_keys == wanted.atom_keys).all()

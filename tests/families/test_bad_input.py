@@ -5,9 +5,19 @@ import numpy as np
 import pytest
 
 from tests import support
-from tests.support import SMILES, assert_close, assert_same_weights, build, molecules, on_disk, pair
+from tests.support import (
+    PATHS,
+    SMILES,
+    assert_close,
+    assert_same_weights,
+    build,
+    molecules,
+    on_disk,
+    pair,
+)
 
 SHAPES = [
+    pytest.param(lambda data: data, {"defer": False}, id="inductor", marks=pytest.mark.slow),
     pytest.param(lambda data: data, {}, id="memory"),
     pytest.param(lambda data: on_disk(data, [5, 5, len(data) - 10]), {}, id="disk"),
     pytest.param(
@@ -53,16 +63,17 @@ def test_wrong_featurizer():
 
 
 @pytest.mark.parametrize("field", ["node_features", "edge_features", "global_features"])
-def test_nan_feature(field):
+def test_nan_feature(path, field):
     data = molecules(generators=("morgan",))
     getattr(data.X[3], field).flat[1] = np.nan
-    assert_refused(build(global_features_size=2048).compile(), data, "Row 3 .*feature")
+    assert_refused(build(global_features_size=2048).compile(**PATHS[path]), data, "Row 3 .*feature")
 
 
-def test_bond_to_a_missing_atom():
+@pytest.mark.parametrize("atom", [-1, 7])
+def test_bond_to_a_missing_atom(path, atom):
     data = molecules()
-    data.X[1].edge_index[0, 0] = 7
-    assert_refused(build().compile(), data, "Row 1 .*edge_index")
+    data.X[1].edge_index[[0, 1], [0, 1]] = atom
+    assert_refused(build().compile(**PATHS[path]), data, "Row 1 .*edge_index")
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
