@@ -19,6 +19,7 @@ from dc_compile.compiler import cache, hardware, inductor_folder
 from dc_compile.kernels import native
 from dc_compile.kernels.tasks import Task, Tensors
 
+_METADATA = "aot_inductor.metadata"  # a build writes into this setting
 _SETTINGS: dict[str, Any] = {
     # They take longer to make than two builds save, and would go to the shared temporary folder.
     "aot_inductor.precompile_headers": False,
@@ -47,7 +48,8 @@ def _inductor_state() -> list[object]:
     prefixes = ("TORCHINDUCTOR_", "AOT_INDUCTOR_", "ATEN_CPU_")
     variables = {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
     variables.pop("TORCHINDUCTOR_CACHE_DIR", None)
-    return [sorted(variables.items()), sorted(config.save_config_portable().items())]
+    settings = config.save_config_portable() | {_METADATA: None}
+    return [sorted(variables.items()), sorted(settings.items())]
 
 
 def _build(task: Task, held: Tensors, batch: Tensors) -> bytes:
@@ -60,9 +62,10 @@ def _build(task: Task, held: Tensors, batch: Tensors) -> bytes:
             dynamic_shapes=((None,) * len(held) + (varying,) * len(batch),),
             strict=False,
         )
+        settings = _SETTINGS | {_METADATA: {}}
         package = place / "program.pt2"
         torch._inductor.aoti_compile_and_package(
-            exported, package_path=str(package), inductor_configs=dict(_SETTINGS)
+            exported, package_path=str(package), inductor_configs=settings
         )
         return package.read_bytes()
 

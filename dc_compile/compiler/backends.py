@@ -55,6 +55,13 @@ def uses_cuda_graphs(options: CompileOptions, device: torch.device) -> bool:
     return options.backend == "cudagraphs"
 
 
+def needs_buckets(options: CompileOptions, device: torch.device) -> bool:
+    """CUDA graphs are recorded for one shape, and AOTAutograd's TorchScript takes no symbols."""
+    if options.dynamic is False or options.backend == "aot_ts":
+        return True
+    return options.dynamic is None and uses_cuda_graphs(options, device)
+
+
 def check_names(options: CompileOptions) -> None:
     """Raise ValueError for a backend, mode or setting that does not exist."""
     if options.backend is not None and not callable(options.backend):

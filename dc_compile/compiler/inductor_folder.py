@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import struct
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,13 +20,17 @@ _VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 
 
 def _is_whole_library(path: Path) -> bool:
-    """Loading a truncated library kills the process. ELF ends with its table of sections."""
-    with path.open("rb") as file:
-        header = file.read(64)
-    if len(header) < 64 or not header.startswith(b"\x7fELF"):
+    """Loading a library whose segments reach beyond its file kills the process."""
+    content = path.read_bytes()
+    try:
+        table, entry_size, entries = struct.unpack_from("=Q14xHH", content, 32)  # of 64-bit ELF
+        segments = [
+            struct.unpack_from("=8xQ16xQ", content, table + number * entry_size)
+            for number in range(entries)
+        ]
+    except (struct.error, OverflowError):
         return False
-    start, entry_size, entries = struct.unpack_from("=Q10xHH", header, 40)
-    return bool(start + entry_size * entries <= path.stat().st_size)
+    return content.startswith(b"\x7fELF") and all(sum(each) <= len(content) for each in segments)
 
 
 @once
@@ -37,7 +42,7 @@ def adopt() -> None:
     place = cache.folder(cache.INDUCTOR)
     if place is None or not os.access(place, os.W_OK):
         place = cache.scratch_folder()
-    for library in place.glob("*/*.so") if Path("/proc").is_dir() else ():
+    for library in place.glob("*/*.so") if sys.platform == "linux" else ():
         with suppress(OSError):
             if not _is_whole_library(library):
                 library.unlink()

@@ -50,9 +50,7 @@ class Runner:
         self.compiles = compiles
         self.cuda_graphs = compiles and backends.uses_cuda_graphs(options, self.device)
         self._packer: Packer = binding.packer
-        self._bucketed = compiles and (
-            options.dynamic is False or (options.dynamic is None and self.cuda_graphs)
-        )
+        self._bucketed = compiles and backends.needs_buckets(options, self.device)
         self.native_packing = None
         if compiles and options.uses_inductor:
             start = time.perf_counter()

@@ -132,7 +132,7 @@ def test_a_truncated_library_never_reaches_the_loader(root, monkeypatch):
     whole = Path(torch._C.__file__).read_bytes()
     place = cache.folder(cache.INDUCTOR) / "ab"
     place.mkdir()
-    for name, content in [("whole", whole), ("cut", whole[:-100]), ("empty", b"")]:
+    for name, content in [("whole", whole), ("cut", whole[:2000]), ("empty", b"")]:
         (place / f"{name}.so").write_bytes(content)
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", "")
     inductor_folder.adopt.__wrapped__()
@@ -168,7 +168,8 @@ def test_tuning_picks_the_fastest_variant_and_remembers_it(monkeypatch):
 def test_a_new_process_after_every_file_was_damaged(root):
     code = (
         "from tests.support import *; from tests.runtime import test_generic as generic\n"
-        "model = generic.Mine(torch.nn.Tanh(), None).compile(defer=False, fallback='error')\n"
+        "torch.manual_seed(0); module = torch.nn.PReLU()\n"
+        "model = generic.Mine(module, None).compile(defer=False, fallback='error')\n"
         "print(model.predict(generic.table()).sum(), model.compile_status.compiled)"
     )
     first = support.run_python(code, TORCHINDUCTOR_CACHE_DIR="")
