@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import os
 import subprocess
 import sys
 from functools import cache
@@ -147,10 +146,8 @@ def identical(left, right):
     return all(torch.equal(a, b) for a, b in zip(left, right, strict=True))
 
 
-def run_python(code, **environment):
+def run_python(code):
     """What a new process prints."""
-    done = subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()

@@ -62,7 +62,7 @@ def _build(task: Task, held: Tensors, batch: Tensors) -> bytes:
             dynamic_shapes=((None,) * len(held) + (varying,) * len(batch),),
             strict=False,
         )
-        settings = _SETTINGS | {_METADATA: {}}
+        settings: dict[str, Any] = _SETTINGS | {_METADATA: {}}
         package = place / "program.pt2"
         torch._inductor.aoti_compile_and_package(
             exported, package_path=str(package), inductor_configs=settings

@@ -37,7 +37,8 @@ def _is_whole_library(path: Path) -> bool:
 def adopt() -> None:
     """Move Inductor out of the shared temporary folder, unless the user has chosen a place."""
     # Importing Dynamo writes the default into the variable, so that value is nobody's choice.
-    if os.environ.get(_VARIABLE, "") not in ("", os.path.abspath(default_cache_dir())):
+    default = os.path.abspath(default_cache_dir())
+    if os.environ.get(_VARIABLE, default) != default:
         return
     place = cache.folder(cache.INDUCTOR)
     if place is None or not os.access(place, os.W_OK):

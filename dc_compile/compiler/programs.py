@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import sys
 import threading
+import warnings
 from collections.abc import Hashable
 from dataclasses import replace
 from typing import Protocol
@@ -47,7 +48,10 @@ class _Traced:
         self._function = JustInTime(task, options, fullgraph=True, dynamic=dynamic)
         for tensor in () if task.layout else batch:
             torch._dynamo.mark_dynamic(tensor, 0)
-        self(held, batch)
+        with warnings.catch_warnings():
+            # Advice to Inductor's own developers, or to give up float32.
+            warnings.filterwarnings("ignore", r"\s*(Online softmax|TensorFloat32|TypedStorage)")
+            self(held, batch)
 
     @property
     def graphs(self) -> int:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dc_compile.data.columns import Column
-from dc_compile.data.sparse import lengths_of, offsets_of, spans
+from dc_compile.data.sparse import lengths_of, offsets_of
 
 Room = Mapping[str, int]  # the length of each axis
 _ALIGNMENT = 16  # elements
@@ -63,22 +63,12 @@ def capacities(
         chosen[too_large] = capacity
 
 
-def flattened(
-    columns: Sequence[Column], batches: np.ndarray, room: Room
-) -> tuple[Layout, list[np.ndarray]]:
-    """The chosen batches, each as one row of either buffer: two copies a step feed a CUDA graph."""
+def layout_for(columns: Sequence[Column], room: Room) -> tuple[Layout, list[int]]:
+    """A slot for each column, and the lengths of the two buffers."""
     slots, ends = [], [0, 0]
     for column in columns:
         buffer = int(column.values.dtype == np.float32)
         shape = (room[column.axis] + column.delimits, *column.values.shape[1:])
         slots.append(Slot(buffer, ends[buffer], shape))
         ends[buffer] += math.ceil(math.prod(shape) / _ALIGNMENT) * _ALIGNMENT
-    buffers = [np.zeros((len(batches), ends[0]), np.int32), np.zeros((len(batches), ends[1]), "f4")]
-    for column, slot in zip(columns, slots, strict=True):
-        if len(batches) < len(column.bounds) - 1:
-            positions, bounds = spans(column.bounds, batches)
-            column = column._replace(values=column.values[positions], bounds=bounds)
-        values = padded(column, np.full(len(batches), room[column.axis])).values
-        size = math.prod(slot.shape)
-        buffers[slot.buffer][:, slot.start : slot.start + size] = values.reshape(len(batches), size)
-    return tuple(slots), buffers
+    return tuple(slots), ends

@@ -59,8 +59,8 @@ class Adam:
             first = old[0] + first_rate * (grad - old[0])
             second = old[1] + second_rate * (grad * grad - old[1])
             new = [
-                torch.where(first.abs() < _NEGLIGIBLE, 0, first),
-                torch.where(second < _NEGLIGIBLE, 0, second),
+                first.masked_fill(first.abs() < _NEGLIGIBLE, 0),
+                second.masked_fill(second < _NEGLIGIBLE, 0),
             ]
             if self.amsgrad:
                 new.append(torch.maximum(old[2], new[1]))

@@ -17,5 +17,5 @@ def weighted_loss(
     log_chances = output.view(output.shape[0], -1, classes).log_softmax(2)
     truth = labels.unsqueeze(2) == torch.arange(classes, device=labels.device)
     weights = weights.unsqueeze(2)
-    loss = -torch.where(truth, log_chances * weights, 0).sum()
+    loss = -(log_chances * weights).masked_fill(~truth, 0).sum()
     return loss, ((log_chances.exp() - truth.float()) * weights).view(output.shape)

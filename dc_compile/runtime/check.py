@@ -17,8 +17,8 @@ from dc_compile.host.datasets import Records
 from dc_compile.kernels.losses import weighted_loss
 from dc_compile.kernels.ops import Kernels
 from dc_compile.runtime.agreement import agree
-from dc_compile.runtime.runner import upload
 from dc_compile.runtime.session import Session
+from dc_compile.runtime.transfer import upload
 
 _MOLECULES = 4  # stock is slow enough that a whole batch would show in a short job
 

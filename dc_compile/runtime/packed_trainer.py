@@ -21,7 +21,8 @@ from dc_compile.runtime.module_trainer import ModuleTrainer, without_missing_lab
 from dc_compile.runtime.runner import Runner
 from dc_compile.runtime.session import Session
 
-_BLOCK = 1024  # molecules whose batches are cut in one pass
+# A block of batches is cut, and sent to the device, in one pass.
+_BLOCK_MOLECULES, _BLOCK_BATCHES = 1024, 128
 
 
 class PackedTrainer(ModuleTrainer):
@@ -159,7 +160,7 @@ class PackedTrainer(ModuleTrainer):
         assert binding is not None
         runner = self._runner_for(binding)
         fused = self._fuses_loss(binding, packed.y, packed.w)
-        block = max(1, _BLOCK // batch_size) * batch_size
+        block = min(max(1, _BLOCK_MOLECULES // batch_size), _BLOCK_BATCHES) * batch_size
         for start in range(0, len(packed.places), block):
             places = packed.places[start : start + block]
             bounds = np.append(np.arange(0, len(places), batch_size), len(places))

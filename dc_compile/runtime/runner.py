@@ -14,10 +14,10 @@ from torch import Tensor
 from dc_compile.compiler import backends, just_in_time, native, programs, variants
 from dc_compile.data import buckets
 from dc_compile.data.columns import Column
-from dc_compile.data.sparse import lengths_of
 from dc_compile.errors import CompileError
 from dc_compile.families.base import Binding, Packer
 from dc_compile.kernels.tasks import Backward, Forward, Step, Task, Tensors
+from dc_compile.runtime import transfer
 from dc_compile.runtime.agreement import agree
 from dc_compile.runtime.session import Session
 
@@ -29,14 +29,6 @@ class Batch(NamedTuple):
     molecules: int  # less the padding
     layout: buckets.Layout
     columns: Sequence[Column]  # of the block that it was cut from
-
-
-def upload(array: np.ndarray, device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(array)
-    if device.type == "cpu":
-        return tensor
-    # From pinned memory the copy is queued, and the host goes on.
-    return (tensor.pin_memory() if array.size else tensor).to(device, non_blocking=True)
 
 
 class Runner:
@@ -74,20 +66,9 @@ class Runner:
             # Dynamo would compile anew for each axis of length 0 or 1.
             least = self._packer.room(2, 2)
             columns = [buckets.padded(c, np.maximum(c.lengths, least[c.axis])) for c in columns]
-        pieces = [self._cut(column) for column in columns]
+        pieces = [transfer.cut(column, self.device, self.compiles) for column in columns]
         rows = zip(zip(*pieces, strict=True), sizes, strict=True)
         return (Batch(tensors, size, (), columns) for tensors, size in rows)
-
-    def _cut(self, column: Column) -> Iterable[Tensor]:
-        if self.device.type == "cpu":
-            # One at a time: thousands of live tensors would keep the garbage collector busy.
-            bounds = column.bounds.tolist()
-            arrays = map(column.values.__getitem__, map(slice, bounds, bounds[1:]))
-            return map(torch.from_numpy, arrays)
-        whole = upload(column.values, self.device)
-        pieces = whole.split_with_sizes(lengths_of(column.bounds).tolist())
-        # Inductor would copy each input that is not aligned. That is quicker in bulk.
-        return torch._foreach_mul(list(pieces), 1) if self.compiles else pieces
 
     def _in_buckets(
         self, columns: Sequence[Column], sizes: list[int], batch_size: int | None
@@ -103,8 +84,8 @@ class Runner:
         found: dict[int, Batch] = {}
         for capacity in np.unique(chosen).tolist():
             numbers = (chosen == capacity).nonzero()[0]
-            layout, buffers = buckets.flattened(columns, numbers, room(capacity))
-            rows = zip(*(upload(buffer, self.device) for buffer in buffers), strict=True)
+            layout, buffers = transfer.in_bucket(columns, numbers, room(capacity), self.device)
+            rows = zip(*buffers, strict=True)
             for number, tensors in zip(numbers.tolist(), rows, strict=True):
                 found[number] = Batch(tensors, sizes[number], layout, columns)
         return [found[number] for number in range(len(sizes))]
@@ -161,7 +142,7 @@ class Runner:
 
     def _example(self, task: Task, held: Tensors, batch: Batch) -> list[Tensor]:
         blank = buckets.blank(batch.columns, self._packer.room(*_EXAMPLE))
-        example = [upload(array, self.device) for array in blank]
+        example = [transfer.upload(array, self.device) for array in blank]
         if isinstance(task, Backward):
             parameters = held[:-1] if task.kernels.precision == "float16" else held
             example += Forward(network=task.network, kernels=task.kernels)(parameters, example)

@@ -14,7 +14,8 @@ from dc_compile.host import torch_model as host
 from dc_compile.kernels import scaling
 from dc_compile.kernels.tasks import Backward, Forward, Gradients, Step
 from dc_compile.runtime.optimizer import AdamState
-from dc_compile.runtime.runner import Batch, Runner, upload
+from dc_compile.runtime.runner import Batch, Runner
+from dc_compile.runtime.transfer import upload
 
 
 class _PackedStep:

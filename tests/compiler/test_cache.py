@@ -134,7 +134,7 @@ def test_a_truncated_library_never_reaches_the_loader(root, monkeypatch):
     place.mkdir()
     for name, content in [("whole", whole), ("cut", whole[:2000]), ("empty", b"")]:
         (place / f"{name}.so").write_bytes(content)
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", "")
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", inductor_folder.default_cache_dir())
     inductor_folder.adopt.__wrapped__()
     assert [path.name for path in place.iterdir()] == ["whole.so"]
 
@@ -165,17 +165,18 @@ def test_tuning_picks_the_fastest_variant_and_remembers_it(monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_new_process_after_every_file_was_damaged(root):
+def test_a_new_process_after_every_file_was_damaged(root, monkeypatch):
+    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR", raising=False)
     code = (
         "from tests.support import *; from tests.runtime import test_generic as generic\n"
         "torch.manual_seed(0); module = torch.nn.PReLU()\n"
         "model = generic.Mine(module, None).compile(defer=False, fallback='error')\n"
         "print(model.predict(generic.table()).sum(), model.compile_status.compiled)"
     )
-    first = support.run_python(code, TORCHINDUCTOR_CACHE_DIR="")
+    first = support.run_python(code)
     files = [path for path in root.rglob("*") if path.is_file()]
     assert any(path.suffix == ".so" for path in files)
     for path in files:
         path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    assert support.run_python(code, TORCHINDUCTOR_CACHE_DIR="") == first
+    assert support.run_python(code) == first
     assert first.endswith("True")

@@ -9,8 +9,9 @@ from dc_compile.compiler import hardware, native
 from dc_compile.data import buckets, hashing
 from dc_compile.data.sparse import SparseRows, owners_of, stable_sort
 from dc_compile.families.dmpnn import DmpnnPacker
+from dc_compile.runtime.transfer import in_bucket
 from tests.families.test_dmpnn import random_smiles
-from tests.support import SMILES, assert_close, graphs
+from tests.support import CPU, SMILES, assert_close, graphs
 
 SHARING = DmpnnPacker(133, 14, 0, rounds=2, divisor=None, share=True)
 APART = DmpnnPacker(133, 14, 0, rounds=2, divisor=None, share=False)
@@ -88,10 +89,10 @@ def test_a_giant_gets_a_bucket_of_its_own(one_giant_among_many):
 
 def test_a_bucket_holds_each_batch_and_then_padding(one_giant_among_many):
     numbers = np.array([3, 25])
-    layout, buffers = buckets.flattened(one_giant_among_many, numbers, APART.room(16, 2))
+    layout, buffers = in_bucket(one_giant_among_many, numbers, APART.room(16, 2), CPU)
     for column, slot in zip(one_giant_among_many, layout, strict=True):
         for row, number in zip(buffers[slot.buffer], numbers, strict=True):
-            held = row[slot.start :][: np.prod(slot.shape)].reshape(slot.shape)
+            held = row.numpy()[slot.start :][: np.prod(slot.shape)].reshape(slot.shape)
             wanted = column.values[column.bounds[number] : column.bounds[number + 1]]
             assert (held[: len(wanted)] == wanted).all()
             assert (held[len(wanted) :] == (wanted[-1] if column.delimits else 0)).all()
