@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
@@ -125,6 +126,7 @@ class CompileMixin:
     def __setstate__(self, state: dict[str, Any]) -> None:
         inherited = getattr(super(), "__setstate__", self.__dict__.update)
         inherited(state)
+        self._compile_session = copy.deepcopy(self._compile_session)  # for a shallow copy too
         host.claim_own_directory(self)
 
 

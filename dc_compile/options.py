@@ -55,6 +55,9 @@ class CompileOptions:
                 )
             object.__setattr__(self, "options", dict(self.options))
 
+    def __deepcopy__(self, memo: object) -> CompileOptions:
+        return self  # a callable backend stays the user's own object
+
     @property
     def names_a_compiler(self) -> bool:
         return self.fullgraph or (self.backend, self.mode, self.options) != (None, None, None)

@@ -10,7 +10,7 @@ class CompileStatus:
     """A snapshot of what `compile()` has done for one model."""
 
     family: str | None = None  # "dmpnn" or "generic"; None for a model that runs as stock
-    compiled: bool = False  # whether the backend's code has run
+    compiled: bool = False  # whether the backend's code has run, and is still in use
     graphs: int = 0  # that the model has used, whether built for it or reused
     compile_seconds: float = 0.0  # spent building, tuning or loading them
     reasons: tuple[str, ...] = ()  # why some work takes a slower path

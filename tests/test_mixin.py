@@ -163,3 +163,19 @@ def test_deepcopy(path):
 
 def test_a_copy_shares_a_directory_that_the_user_chose(tmp_path):
     assert copy.deepcopy(build(model_dir=str(tmp_path)).compile()).model_dir == str(tmp_path)
+
+
+def test_a_shallow_copy_has_its_own_status():
+    model = build().compile(backend="eager")
+    copy.copy(model).predict(molecules())
+    assert not model.compile_status.compiled
+
+
+def test_the_status_follows_a_fallback():
+    model = build().compile(backend="eager")
+    model.predict(molecules())
+    with model.model.register_forward_hook(lambda *_: None), pytest.warns(CompileWarning):
+        model.predict(molecules())
+    assert (model.compile_status.family, model.compile_status.compiled) == ("generic", False)
+    model.predict(molecules())
+    assert (model.compile_status.family, model.compile_status.compiled) == ("dmpnn", True)

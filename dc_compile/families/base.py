@@ -52,6 +52,9 @@ class Family(Protocol):
     def check(self, model: Any) -> None:
         """Raise ValueError for a model that stock cannot run either."""
 
+    def check_samples(self, model: Any, samples: np.ndarray) -> None:
+        """For a model that is not packed: raise BadRow for a sample that stock would fail on."""
+
     def bind(self, model: Any) -> Binding:
         """Raises Unsupported with the reason. Runs after every callback, so it is quick."""
 

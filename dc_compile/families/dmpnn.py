@@ -30,6 +30,34 @@ _ACTIVATIONS = {
 }
 
 
+def _check_graph(position: int, molecule: Any) -> None:
+    if isinstance(molecule, np.ndarray) and not molecule.size:
+        raise BadRow(
+            position,
+            "holds the empty array that the featurizer leaves for a molecule it cannot read. "
+            "Mend that SMILES, or remove the row with dataset.select().",
+        ) from None
+    for name in ("node_features", "edge_features", "edge_index", "global_features"):
+        if not isinstance(getattr(molecule, name, None), np.ndarray):
+            raise BadRow(
+                position,
+                f"holds a {type(molecule).__name__} without {name}. "
+                "Featurize with deepchem.feat.DMPNNFeaturizer.",
+            ) from None
+
+
+def _check_global_sizes(vectors: Sequence[np.ndarray], width: int) -> None:
+    sizes = [vector.size for vector in vectors]
+    if sizes.count(width) < len(sizes):
+        position = next(at for at, size in enumerate(sizes) if size != width)
+        raise BadRow(
+            position,
+            f"has {sizes[position]} global features, but the model has global_features_size="
+            f"{width}. Build it with global_features_size={sizes[position]}, "
+            "and featurize all rows alike.",
+        )
+
+
 @dataclass(frozen=True)
 class DmpnnPacker:
     atom_width: int
@@ -90,15 +118,7 @@ class DmpnnPacker:
         return packed.pack(joined, extras, **self._recipe)
 
     def _global_features(self, vectors: Sequence[np.ndarray]) -> np.ndarray:
-        sizes = [vector.size for vector in vectors]
-        if sizes.count(self.global_width) < len(sizes):
-            position = next(at for at, size in enumerate(sizes) if size != self.global_width)
-            raise BadRow(
-                position,
-                f"has {sizes[position]} global features, but the model has global_features_size="
-                f"{self.global_width}. Build it with global_features_size={sizes[position]}, "
-                "and featurize all rows alike.",
-            )
+        _check_global_sizes(vectors, self.global_width)
         if not self.global_width:
             return np.empty((len(vectors), 0), np.float32)
         with np.errstate(over="ignore"):
@@ -114,20 +134,7 @@ class DmpnnPacker:
             )
 
     def _diagnose(self, position: int, molecule: Any) -> None:
-        if isinstance(molecule, np.ndarray) and not molecule.size:
-            raise BadRow(
-                position,
-                "holds the empty array that the featurizer leaves for a molecule it cannot read. "
-                "Mend that SMILES, or remove the row with dataset.select().",
-            ) from None
-        needed = ("node_features", "edge_features", "edge_index", "global_features")
-        for name in needed:
-            if not isinstance(getattr(molecule, name, None), np.ndarray):
-                raise BadRow(
-                    position,
-                    f"holds a {type(molecule).__name__} without {name}. "
-                    "Featurize with deepchem.feat.DMPNNFeaturizer.",
-                ) from None
+        _check_graph(position, molecule)
         self._check_widths(
             position, molecule.node_features.shape[1], molecule.edge_features.shape[1]
         )
@@ -172,7 +179,25 @@ class DmpnnFamily:
             if stock and not hasattr(part, "activation"):
                 raise ValueError(f"{name} is not valid. Use one of: {list(_ACTIVATIONS.values())}.")
 
+    def check_samples(self, model: Any, samples: np.ndarray) -> None:
+        for position, molecule in enumerate(samples):
+            _check_graph(position, molecule)
+        try:
+            width = self._bind(model).packer.global_width  # type: ignore[attr-defined]
+        except Unsupported:
+            return  # modules of the user's own may take any number
+        _check_global_sizes([molecule.global_features for molecule in samples], width)
+
     def bind(self, model: Any) -> Binding:
+        binding, encoder = self._bind(model), model.model.encoder
+        if encoder.W_i.bias is not None or encoder.W_h.bias is not None:
+            raise Unsupported(
+                "with bias=True, stock's prediction for a molecule depends on the other molecules "
+                "in its batch; bias=False is packed"
+            )
+        return binding
+
+    def _bind(self, model: Any) -> Binding:
         host.require_plain_model(model)
         module = model.model
         encoder, head = module.encoder, module.ffn
@@ -182,11 +207,6 @@ class DmpnnFamily:
         for linear in linears:
             host.require_plain(linear, nn.Linear)
         weights, biases = [each.weight for each in linears], [each.bias for each in linears]
-        if biases[0] is not None or biases[1] is not None:
-            raise Unsupported(
-                "with bias=True, stock's prediction for a molecule depends on the other molecules "
-                "in its batch; bias=False is packed"
-            )
         head_dropouts = {_dropout(layer) for layer in set(head.dropout_p)}
         layers = len(linears) - 3
         if head.n_layers != layers or len(head_dropouts) != 1:

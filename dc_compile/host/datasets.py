@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -192,13 +192,26 @@ def in_memory(dataset: Any, rows: np.ndarray) -> Any:
     return NumpyDataset(*source.read(rows)[1:]) if source else dataset.select(rows)
 
 
-def with_finite_labels(dataset: Any) -> Any:
-    """The dataset with 0 for each NaN label of weight 0, which stock cannot ignore."""
-    source, gaps = open_source(dataset), False
+def has_missing_labels(dataset: Any) -> bool:
+    """Whether there are NaN labels of weight 0. Raises for one that counts."""
+    source, found = open_source(dataset), False
     for shard in source.label_shards() if source else ():
         with naming_rows(shard.rows, shard.ids):
-            gaps |= missing_labels(shard.y, shard.w) is not None
-    if not gaps:
+            found |= missing_labels(shard.y, shard.w) is not None
+    return found
+
+
+def with_finite_labels(dataset: Any) -> Any:
+    """The dataset with 0 for each NaN label of weight 0, which stock cannot ignore."""
+    if not has_missing_labels(dataset):
         return dataset
     y = np.nan_to_num(dataset.y, posinf=0, neginf=0)
     return NumpyDataset(dataset.X, y, dataset.w, dataset.ids)
+
+
+def check_samples(dataset: Any, check: Callable[[np.ndarray], None]) -> None:
+    """Show `check` all of X, a shard at a time, and name the row that it objects to."""
+    source = open_source(dataset)
+    for shard in source.shards() if source and source.size else ():
+        with naming_rows(shard.rows, shard.ids):
+            check(shard.X)

@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn.modules import module as torch_module
 
 from dc_compile.errors import Unsupported
-from dc_compile.host.torch_model import is_method_of
+from dc_compile.host.torch_model import has_hooks, is_method_of
 
 __all__ = ["DMPNN", "DMPNNEncoderLayer", "DMPNNModel", "PositionwiseFeedForward"]
 
@@ -33,15 +33,9 @@ def require_plain(module: Any, *kinds: type) -> None:
     name = type(module).__name__
     if type(module) not in kinds:
         raise Unsupported(f"{name} stands in place of DeepChem's own {kinds[0].__name__}")
-    own = module.__dict__
-    if (
-        own["_forward_hooks"]
-        or own["_forward_pre_hooks"]
-        or own["_backward_hooks"]
-        or own["_backward_pre_hooks"]
-    ):
+    if has_hooks(module):
         raise Unsupported(f"{name} has hooks")
-    if not _METHODS.isdisjoint(own):
+    if not _METHODS.isdisjoint(vars(module)):
         raise Unsupported(f"a method of {name} has been replaced")
 
 

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from deepchem import trans
 from deepchem.data import NumpyDataset
+from deepchem.models.callbacks import ValidationCallback
 from deepchem.models.optimizers import LearningRateSchedule
 from deepchem.models.torch_models.torch_model import TorchModel as TorchModel
 from deepchem.models.torch_models.torch_model import _StandardLoss
@@ -32,6 +33,11 @@ _ROW_WISE = (trans.NormalizationTransformer, trans.MinMaxTransformer, trans.LogT
 def is_method_of(method: Any, owner: type, name: str) -> bool:
     """Whether a bound method is `owner`'s own, overridden neither by class nor by instance."""
     return getattr(method, "__func__", None) is getattr(owner, name)
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    forward = module._forward_hooks or module._forward_pre_hooks
+    return bool(forward or module._backward_hooks or module._backward_pre_hooks)
 
 
 def model_classes() -> dict[str, type]:
@@ -74,11 +80,35 @@ def request_behind(model: TorchModel, generator: Any, owner: type) -> DatasetReq
     return DatasetRequest(*(given[name] for name in DatasetRequest._fields)) if given else None
 
 
+def is_deepchems(function: Any) -> bool:
+    return (getattr(function, "__module__", None) or "").startswith("deepchem.")
+
+
 def dataset_behind(model: TorchModel, generator: Any) -> Any:
     """The dataset of an untouched generator from any of DeepChem's models, or None."""
-    if not model.default_generator.__module__.startswith("deepchem."):
+    if not is_deepchems(model.default_generator):
         return None
     return _untouched_arguments(model, generator, type(model)).get("dataset")
+
+
+def tolerating_missing_classes(model: TorchModel, generator: Any) -> Any:
+    """A generator that one-hot encodes labels fails on a NaN, so it gets class 0 in its place."""
+    given = _untouched_arguments(model, generator, type(model))
+    if "dataset" not in given or "to_one_hot" not in generator.gi_code.co_names:
+        return generator
+    dataset = given.pop("dataset")
+    view = copy.copy(dataset)
+    view.iterbatches = lambda *args, **kwargs: (
+        (X, np.nan_to_num(y, posinf=0, neginf=0), w, ids)
+        for X, y, w, ids in dataset.iterbatches(*args, **kwargs)
+    )
+    del given["self"]
+    more = given.pop("kwargs", {})
+    return model.default_generator(view, **given, **more)
+
+
+def leaves_data_alone(callback: Any) -> bool:
+    return type(callback) is ValidationCallback
 
 
 def ensure_built(model: TorchModel) -> None:

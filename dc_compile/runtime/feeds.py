@@ -23,6 +23,11 @@ class PackedRows(NamedTuple):
     y: Any
     w: Any
 
+    def labels_differ(self, places: np.ndarray, y: Any, w: Any) -> bool:
+        """Whether the labels or weights at these places have been edited since they were read."""
+        pairs = [(now, then) for now, then in [(self.y, y), (self.w, w)] if now is not None]
+        return any(now[places].tobytes() != then.tobytes() for now, then in pairs)
+
 
 class Feed:
     """Looks at every row before the first step, so that a bad one leaves the model untouched."""

@@ -65,6 +65,9 @@ def fit(
     model.model.train()
     kind = PackedTrainer if session.family else ModuleTrainer
     trainer = kind(session, model, optimizer, host.loss_function(model, loss), restore)
+    trainer.watches_data = not all(
+        isinstance(callback, Observer) or host.leaves_data_alone(callback) for callback in callbacks
+    )
     average, step = _LossAverage(all_losses), 0
     try:
         for batch_loss in trainer.losses(generator):

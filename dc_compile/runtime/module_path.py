@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,10 +10,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
 from torch.utils import _pytree as pytree
 
 from dc_compile.compiler import backends, just_in_time
 from dc_compile.errors import CompileError
+from dc_compile.host.torch_model import has_hooks
 from dc_compile.kernels.ops import DTYPES
 from dc_compile.runtime.agreement import agree
 from dc_compile.runtime.session import Session
@@ -28,16 +31,29 @@ def _random_state(device: torch.device) -> Tensor:
     return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
 
 
+def _snapshot(module: nn.Module) -> Callable[[], None]:
+    """A function that undoes what a forward does to buffers, and to attributes by assignment."""
+    tables = [table for each in module.modules() for table in (vars(each), each._buffers)]
+    entries = [dict(table) for table in tables]
+    values = [(buffer, buffer.clone()) for buffer in module.buffers()]
+
+    def restore() -> None:
+        for table, before in zip(tables, entries, strict=True):
+            table.update(before)
+        for buffer, value in values:
+            buffer.data.copy_(value)
+
+    return restore
+
+
 @contextmanager
 def leaving_no_trace(module: nn.Module, device: torch.device) -> Iterator[None]:
-    """Put buffers and the random state back afterwards."""
-    buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
+    restore = _snapshot(module)
     try:
         with torch.random.fork_rng([device] * (device.type == "cuda")):
             yield
     finally:
-        for buffer, before in buffers:
-            buffer.data.copy_(before)
+        restore()
 
 
 class CompiledModule:
@@ -72,47 +88,56 @@ class CompiledModule:
 
     def _call(self, args: Any, kwargs: Any) -> Any:
         session, function = self._session, self._function
-        if function is None or session.compiler_off:
+        if function is None or session.compiler_off or self._has_hooks():
             return self.module._call_impl(*args, **kwargs)
+        mode = self.module.training, torch.is_grad_enabled()
+        first = mode not in self._tried
+        wanted = self._stock_outputs(args, kwargs) if first else None
+        restore = _snapshot(self.module) if first else lambda: None
         seconds = function.seconds
         try:
-            mode = self.module.training, torch.is_grad_enabled()
-            if mode not in self._tried:
-                self._try_out(function, args, kwargs)
-                self._tried.add(mode)
             if self._cuda_graphs:
                 torch.compiler.cudagraph_mark_step_begin()
             outputs = function(*args, **kwargs)
+            tolerance = 0.01 if session.options.precision == "float32" else 0.3
+            if wanted is not None and not agree(_tensors(outputs), wanted, tolerance):
+                raise CompileError("its results differ from those of the stock module")
         except Exception as error:
             if not isinstance(error, CompileError) and not just_in_time.is_compiler_error(error):
                 raise
+            restore()
             # If the fault is the model's own, this raises it in stock's words.
-            with leaving_no_trace(self.module, self._device):
-                self.module._call_impl(*args, **kwargs)
+            outputs = self.module._call_impl(*args, **kwargs)
             session.compiler_failed(error)
-            return self.module._call_impl(*args, **kwargs)
+            return outputs
         finally:
             session.compile_seconds += function.seconds - seconds
+        self._tried.add(mode)
         if function.has_run:
             session.compiled = True
         else:
             session.turn_compiler_off("Dynamo captured no graph in the module's forward")
         return outputs
 
-    def _try_out(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
-        """Compare with the stock module, unless that is random. A forward may edit its inputs."""
+    def _has_hooks(self) -> bool:
+        """Compiled code does not notice a hook that is added later, so hooks keep it out."""
+        hooked = [each for each in self.module.modules() if has_hooks(each)]
+        # A lazy module's hook removes itself in the first call.
+        if not all(isinstance(each, LazyModuleMixin) for each in hooked):
+            self._session.use_stock(f"{type(hooked[0]).__name__} has hooks")
+        return bool(hooked)
 
-        def run(call: Callable[..., Any]) -> tuple[list[Tensor], bool]:
-            copies = pytree.tree_map_only(Tensor, _fresh_copy, (args, kwargs))
-            with leaving_no_trace(self.module, self._device):
-                state = _random_state(self._device)
-                outputs = _tensors(call(*copies[0], **copies[1]))
-                return outputs, not state.equal(_random_state(self._device))
-
-        wanted, random = run(self.module._call_impl)
-        tolerance = 0.01 if self._session.options.precision == "float32" else 0.3
-        if not random and not agree(run(function)[0], wanted, tolerance):
-            raise CompileError("its results differ from those of the stock module")
+    def _stock_outputs(self, args: Any, kwargs: Any) -> list[Tensor] | None:
+        """From a copy, since a forward may change its module. None if that says nothing."""
+        try:
+            twin = copy.deepcopy(self.module, {id(p): p for p in self.module.parameters()})
+        except (RuntimeError, TypeError):
+            return None
+        args, kwargs = pytree.tree_map_only(Tensor, _fresh_copy, (args, kwargs))
+        with leaving_no_trace(twin, self._device):
+            state = _random_state(self._device)
+            outputs = _tensors(twin._call_impl(*args, **kwargs))
+            return outputs if state.equal(_random_state(self._device)) else None
 
 
 def _fresh_copy(tensor: Tensor) -> Tensor:

@@ -20,12 +20,13 @@ from dc_compile.runtime.session import Session
 def without_missing_labels(loss: Any, labels: Any, weights: Any) -> tuple[Any, Any]:
     """A loss function and labels in which a NaN with weight 0 counts for nothing."""
     single = all(isinstance(part, list | tuple) and len(part) == 1 for part in (labels, weights))
-    if not single or host.built_in_loss(loss) is None:
+    if not single or not host.is_deepchems(loss):
         return loss, labels
     missing = missing_labels(labels[0], weights[0])
     if missing is None:
         return loss, labels
-    return host.ignoring(loss, missing), [np.where(missing, 0, labels[0])]
+    masked = host.ignoring(loss, missing) if host.built_in_loss(loss) else loss
+    return masked, [np.where(missing, 0, labels[0])]
 
 
 class ModuleTrainer:
@@ -34,10 +35,12 @@ class ModuleTrainer:
     ) -> None:
         self.session, self.model, self.optimizer, self.loss = session, model, optimizer, loss
         self._restore = restore
+        self.watches_data = False  # set if a callback might edit the dataset
 
     def losses(self, generator: Iterable[Any]) -> Iterator[Tensor]:
         """Take one step for each item asked for."""
-        self._vet_labels(generator)
+        if self._vet_labels(generator):
+            generator = host.tolerating_missing_classes(self.model, generator)
         for number, batch in enumerate(generator):
             self._restore_once()
             with datasets.naming_batch(number):
@@ -56,14 +59,12 @@ class ModuleTrainer:
             self.model.restore()
             self.refresh()
 
-    def _vet_labels(self, generator: Iterable[Any]) -> None:
+    def _vet_labels(self, generator: Iterable[Any]) -> bool:
+        """Whether the generator's dataset has labels to ignore. Raises for a NaN that counts."""
         dataset = host.dataset_behind(self.model, generator)
-        if dataset is None or host.built_in_loss(self.loss) is None:
-            return
-        source = datasets.open_source(dataset)
-        for shard in source.label_shards() if source else ():
-            with datasets.naming_rows(shard.rows, shard.ids):
-                missing_labels(shard.y, shard.w)
+        if dataset is None or not host.is_deepchems(self.loss):
+            return False
+        return datasets.has_missing_labels(dataset)
 
     def _module_step(self, batch: Any) -> Tensor:
         inputs, labels, weights = batch

@@ -46,24 +46,34 @@ class PackedTrainer(ModuleTrainer):
         if request is None or not self._family.reads_datasets(model):
             self._vet_labels(generator)
             for number, batch in enumerate(generator):
+                self.refresh()  # a generator is the user's code, as a callback is
                 self._restore_once()
                 with datasets.naming_batch(number):
                     yield from self._prepared_batch(batch)
+                self.settle()
             return
+        if self._binding is None:
+            datasets.check_samples(request.dataset, partial(self._family.check_samples, model))
         source = None if request.pad_batches else datasets.open_source(request.dataset)
-        if source is None:
+        if source is None or self._binding is None:
             self._vet_labels(generator)
+        if source is None:
             for records in datasets.own_batches(request, model.batch_size):
-                yield from self._run(datasets.InMemory(records), np.arange(len(records.rows)))
+                count = len(records.rows)
+                yield from self._run(datasets.InMemory(records), np.arange(count), count)
                 self._feed = None
         else:
-            self._announced = request.epochs * source.size
-            if self._announced and self._binding is None:
-                self._vet_labels(generator)
-            for _ in range(request.epochs if source.size else 0):
-                for rows in source.runs(model.batch_size, request.deterministic):
-                    yield from self._run(source, rows)
+            yield from self._epochs(request, source)
         generator.close()  # type: ignore[attr-defined]
+
+    def _epochs(self, request: host.DatasetRequest, source: Source) -> Iterator[Tensor]:
+        self._announced = request.epochs * source.size
+        for epoch in range(request.epochs):
+            if epoch and self.watches_data:
+                source, self._feed = datasets.open_source(request.dataset) or source, None
+            batch_size = self.model.batch_size
+            for rows in source.runs(batch_size, request.deterministic):
+                yield from self._run(source, rows, batch_size)
 
     def settle(self) -> None:
         if self._step:
@@ -74,9 +84,8 @@ class PackedTrainer(ModuleTrainer):
         if self._step and self._step_identity != self._identity(type(self._step)):
             self._step = None
 
-    def _run(self, source: Source, rows: np.ndarray) -> Iterator[Tensor]:
+    def _run(self, source: Source, rows: np.ndarray, batch_size: int) -> Iterator[Tensor]:
         """A callback may change what packing depends on. The rest is then packed anew."""
-        batch_size = self.model.batch_size
         while len(rows):
             packed = self._take(source, rows)
             self._restore_once()
@@ -132,9 +141,8 @@ class PackedTrainer(ModuleTrainer):
         except Unsupported as reason:
             self.session.use_stock(reason)
         if packed is None:
-            self.settle()
-            self.refresh()
             yield self._module_step(batch)
+            self._step = None
         else:
             yield from self._packed_losses(packed, len(inputs))
 
@@ -151,11 +159,11 @@ class PackedTrainer(ModuleTrainer):
     def _vet(self, binding: Binding, y: Any, w: Any) -> None:
         if self._fuses_loss(binding, y, w):
             binding.objective.clean(y, w)
-        elif host.built_in_loss(self.loss) is not None:
+        elif host.is_deepchems(self.loss):
             missing_labels(y, w)
 
     def _packed_losses(self, packed: PackedRows, batch_size: int) -> Iterator[Tensor]:
-        """Stops early if the packing has gone stale."""
+        """Stops early if a callback has made the batches stale."""
         binding, session = self._binding, self.session
         assert binding is not None
         runner = self._runner_for(binding)
@@ -178,6 +186,8 @@ class PackedTrainer(ModuleTrainer):
                 yield loss
                 now = self._binding
                 if now is not binding and (now is None or now.packer != binding.packer):
+                    return
+                if self.watches_data and packed.labels_differ(places, y, w):
                     return
 
     def _loss_of(self, y: Any, w: Any, rows: slice, output: Tensor) -> Tensor:

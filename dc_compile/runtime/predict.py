@@ -7,6 +7,7 @@ whatever the model's batch size.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -115,6 +116,11 @@ def predict(
     host.ensure_built(model)
     model.model.eval()
     binding = session.bind(model)
+    assert session.family is not None
+    if binding is None and (
+        request := host.request_behind(model, generator, session.family.model_class)
+    ):
+        datasets.check_samples(request.dataset, partial(session.family.check_samples, model))
     if binding is None or not host.has_one_prediction(model):
         return stock(generator, transformers)
     predictor = _Predictor(session, model, binding, stock)

@@ -162,6 +162,7 @@ def _try_out(program: programs.Program, task: Task, held: Tensors, inputs: Tenso
         return
     wanted = task(theirs, inputs)
     tolerance = 0.02 if task.kernels.precision == "float32" else 0.3
-    pairs = [(got[:1], wanted[:1]), (got[1:], wanted[1:]), (ours[:1], theirs[:1])]
+    matrices = [[tensor for tensor in side if tensor.ndim == 2] for side in (ours, theirs)]
+    pairs = [(got[:1], wanted[:1]), (got[1:], wanted[1:]), matrices]
     if not all(agree(left, right, tolerance) for left, right in pairs):
         raise CompileError("its results differ from those of the uncompiled code")

@@ -143,9 +143,10 @@ class Session:
     def status(self) -> CompileStatus:
         programs = {id(program): program for program in list(self.programs.values())}
         waits = self.packs and self.options.deferred and not self.ledger.switched
+        runs_stock = self.compiler_off or (self.family is not None and not self.packs)
         return CompileStatus(
             family=self.family.name if self.family and self.packs else "generic",
-            compiled=self.compiled,
+            compiled=self.compiled and not runs_stock,
             graphs=sum(program.graphs for program in programs.values()),
             compile_seconds=self.compile_seconds,
             reasons=tuple(self.reasons),

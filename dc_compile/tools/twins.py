@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dc_compile.compiler import backends
 from dc_compile.host import torch_model as host
 from dc_compile.mixin import CompileMixin, require_torch_model, with_mixin
 from dc_compile.options import CompileOptions
@@ -22,7 +23,10 @@ def undeferred_options(model: Any) -> CompileOptions:
     """The model's own options, or else the defaults, set to compile at the first call."""
     require_torch_model(model)
     session = getattr(model, "_compile_session", None)
-    return replace(session.options if session else CompileOptions(), defer=False)
+    options = session.options if session else CompileOptions()
+    # Without a C++ compiler, a bare `compile()` runs packed. So then does the copy.
+    lacking = backends.missing_cxx(options, torch.device(model.device))
+    return options if lacking else replace(options, defer=False)
 
 
 def twin(model: Any, options: CompileOptions | None, *, compiler: bool = True) -> Any:

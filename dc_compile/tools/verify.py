@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from dc_compile.families import family_of
 from dc_compile.host.datasets import in_memory, with_finite_labels
 from dc_compile.options import require_count
 from dc_compile.status import CompileStatus
@@ -97,6 +98,9 @@ def verify(
     limit = _TOLERANCES[options.precision] if tolerance is None else tolerance
     sample = in_memory(dataset, np.arange(min(len(dataset), steps * model.batch_size)))
     sample = with_finite_labels(sample)
+    if options.uses_inductor and family_of(model) is None and not options.deferred:
+        # So that dropout in the forward's own code draws the same masks as in stock.
+        options = replace(options, options={**(options.options or {}), "fallback_random": True})
     compiled = twin(model, options)
     got = _observe(compiled, sample)
     wanted = _observe(twin(model, None), sample)

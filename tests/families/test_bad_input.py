@@ -132,3 +132,15 @@ def test_missing_class_counts_for_nothing_where_stock_averages_the_weights(bias)
     chance = stock.predict(data)[0, int(data.y[0, 0])]
     # The mean of two losses, one of them nothing, times the mean of the weights 1 and 0.
     assert_close(ours.fit(data, 1), -np.log(chance) / 4)
+
+
+@pytest.mark.filterwarnings("ignore::dc_compile.errors.CompileWarning")
+def test_rows_are_named_on_the_stock_path_too():
+    model = build(bias=True).compile()
+    for data, message in [
+        (molecules([*SMILES, "C(("]), "Row 14 .*empty array"),
+        (molecules(generators=("morgan",)), "global_features_size=2048"),
+    ]:
+        assert_refused(model, data, message)
+        with pytest.raises(ValueError, match=message):
+            model.predict(data)

@@ -1,6 +1,7 @@
 """`fit` and its relatives behave as stock's do."""
 
 import io
+from functools import partial
 
 import deepchem as dc
 import numpy as np
@@ -298,3 +299,50 @@ def test_a_subclass_keeps_its_own_loop():
     with pytest.warns(CompileWarning, match="fit_generator is overridden"):
         got = seeded_fit(build(Compiled).compile(), molecules())
     assert got == seeded_fit(build(Looping), molecules())
+
+
+@pytest.mark.parametrize("change", [freeze, change_rate, go_back, replace_weights, deepen])
+def test_a_generator_that_changes_the_model(change):
+    def batches(model, gradients):
+        for step, batch in enumerate(model.default_generator(molecules(), epochs=2), 1):
+            change(model, step)
+            yield batch
+            gradients.append(model.model.encoder.W_o.weight.grad.clone())
+
+    stock, ours = pair()
+    got, wanted = [], []
+    with fast_path(ours):
+        ours.fit_generator(batches(ours, got))
+    stock.fit_generator(batches(stock, wanted))
+    assert_close(torch.stack(got), torch.stack(wanted))
+    assert_same_weights(ours, stock)
+    assert_same_optimizer(ours, stock)
+
+
+def reweigh(data, model, step):
+    data.w[step % 14], data.y[:] = 0.01, data.y + 1
+
+
+def swap_graphs(data, model, step):
+    if step == 4:
+        data.X[:] = data.X[::-1].copy()
+        data.X[3].node_features[:, -1] += 1
+
+
+def reshuffle(data, model, step):
+    if step == 4:
+        data.shuffle_each_shard()
+
+
+def grow_batches(data, model, step):
+    model.batch_size = 5
+
+
+@pytest.mark.parametrize("edit", [reweigh, swap_graphs, reshuffle, grow_batches])
+def test_a_callback_that_changes_the_data(edit):
+    histories = []
+    for model in pair(log_frequency=1):
+        data = on_disk(molecules(), [8, 6]) if edit in (reshuffle, grow_batches) else molecules()
+        histories.append(seeded_fit(model, data, 3, callbacks=partial(edit, data)))
+    assert model.compile_status.reasons == ()
+    assert_close(histories[1], histories[0])

@@ -169,3 +169,56 @@ def test_a_compiled_model_pickles_where_a_stock_one_does():
     assert (copy.predict(table()) == wanted).all()
     assert copy.compile_status.compiled
     assert copy.model_dir != model.model_dir
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.linear, self.calls = nn.LazyBatchNorm1d(), nn.Linear(6, 2), 0
+        self.register_buffer("average", torch.zeros(6))
+
+    def forward(self, x):
+        self.calls += 1
+        self.average = (self.average + x.mean(0)) / 2
+        return self.linear(self.norm(x) - self.average)
+
+
+def test_a_lazy_module_that_changes_itself():
+    models = []
+    for cls in (TorchModel, Mine):
+        torch.manual_seed(0)
+        models.append(cls(Stateful(), dc.models.losses.L2Loss(), batch_size=10, device=CPU))
+    stock, ours = models
+    assert_close(seeded_fit(ours.compile(backend="eager"), table()), seeded_fit(stock, table()))
+    assert_same_weights(ours, stock)
+    assert ours.model.calls == stock.model.calls == 4
+    assert ours.compile_status.compiled
+
+
+def test_a_hook_added_after_compiling_sees_each_row_once():
+    model, rows = mlp().compile(backend="eager"), []
+    model.predict(table())
+    model.model[0].register_forward_hook(lambda module, args, output: rows.append(len(output)))
+    with pytest.warns(CompileWarning, match="Linear has hooks"):
+        model.predict(table())
+    assert rows == [8, 8, 4]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("MultitaskRegressor", {"uncertainty": True}), ("MultitaskClassifier", {})],
+)
+def test_missing_labels_in_deepchems_own_models(name, settings):
+    def history(compiled):
+        torch.manual_seed(0)
+        model = getattr(dc_compile.models, name)(2, 6, [5], batch_size=8, device=CPU, **settings)
+        return seeded_fit(model.compile(disable=not compiled), data)
+
+    data = table()
+    data.y[:], data.w[3, 1] = data.y.round(), 0
+    wanted = history(compiled=False)
+    data.y[3, 1] = np.nan
+    assert_close(history(compiled=True), wanted)
+    data.w[3, 1] = 1
+    with pytest.raises(ValueError, match="Row 3"):
+        history(compiled=True)

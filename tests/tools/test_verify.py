@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from dc_compile import verify
+from dc_compile import CompileWarning, verify
 from dc_compile.kernels.activations import Activation
 from tests import support
 from tests.runtime import test_generic as generic
@@ -57,3 +57,23 @@ def test_generic_model_with_missing_labels():
 def test_empty_dataset():
     with pytest.raises(ValueError, match="empty"):
         verify(build(), molecules().select([]))
+
+
+@pytest.mark.slow
+def test_dropout_in_the_forwards_own_code():
+    class Noisy(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(torch.nn.functional.dropout(x, 0.3, self.training))
+
+    model = generic.Mine(Noisy(6, 2), generic.squared_error, batch_size=10, device=support.CPU)
+    result = verify(model, generic.table())
+    assert result.ok
+    assert result.status.compiled
+
+
+def test_without_a_cxx_compiler_the_packed_path_is_compared(monkeypatch):
+    monkeypatch.setenv("CXX", "/nowhere/g++")
+    with pytest.warns(CompileWarning, match="runs packed"):
+        result = verify(build(), molecules())
+    assert result.ok
+    assert "uncompiled dmpnn" in str(result)
