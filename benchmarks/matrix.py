@@ -166,6 +166,7 @@ def main():
     parser.add_argument("--hiv", type=Path, help="MoleculeNet's HIV.csv, for the HIV-2k case")
     parser.add_argument("--chemprop", help="the Python of an environment with chemprop 2.3.1")
     parser.add_argument("--modes", nargs="+", default=["default", "max-autotune"])
+    parser.add_argument("--only", default="", help="the cases whose name holds this text")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--limit", type=int, default=120, help="seconds for torch.compile; 0 skips")
     arguments = parser.parse_args()
@@ -175,6 +176,7 @@ def main():
     if arguments.hiv:
         settings = base | {"batch_size": 64, "mode": "classification", "n_classes": 2}
         cases.append(Case("HIV-2k, batch 64", common.load_hiv(arguments.hiv, 2000), settings))
+    cases = [case for case in cases if arguments.only in case.name]
     for case in cases:
         measure(case, arguments)
     report(cases, arguments)

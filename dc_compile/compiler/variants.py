@@ -19,7 +19,9 @@ from dc_compile.kernels.ops import Kernels
 from dc_compile.kernels.tasks import Task, Tensors
 
 _ROUNDS = 15
-_CLEAR_WIN = 0.92  # of the default's time; a closer call is noise
+# A challenger must take less than this share of the default's time. The race is run on the first
+# batch, and the native product gains about a fifth as training leaves more units dead.
+_CLEAR_WIN = 0.75
 
 Calls = list[tuple[Any, Tensor]]
 

@@ -1,11 +1,12 @@
 // A float32 matrix product and a segment sum for the small, odd shapes of molecular batches.
 // Written with compiler vectors, and built for the CPU at hand by compiler/native.py.
-// Each element is summed by one thread in a fixed order, so results repeat bit for bit.
+// Sums run in a fixed order, so with the same number of threads results repeat bit for bit.
 #include <omp.h>
 #include <torch/csrc/inductor/aoti_torch/c/shim.h>
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #define UNROLL _Pragma("GCC unroll 16")
@@ -23,7 +24,7 @@ constexpr int kLanes = 8, kVectors = 2;
 #else
 constexpr int kLanes = 4, kVectors = 2;
 #endif
-constexpr int kRows = 6;
+constexpr int kRows = 6, kFewRows = 24;
 constexpr int kPanel = kLanes * kVectors;
 // The packed block of the right operand is at most kDepth by kBreadth, to stay in the L2 cache.
 constexpr Index kDepth = 320, kBreadth = 192;
@@ -44,8 +45,16 @@ struct Matrix {
 
 Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 
-int threads_for(Index work) {
-  return std::clamp<Index>(work / kGrain, 1, omp_get_max_threads());
+// Call share(number, count) on as many threads as the work is worth. The team is always one thread
+// or all of them: OpenMP ends and restarts its threads whenever a team has another size.
+template <typename Share>
+void in_parallel(Index work, Share share) {
+  if (work < 2 * kGrain) return share(0, 1);
+#pragma omp parallel
+  {
+    const int count = std::min<Index>(work / kGrain, omp_get_num_threads());
+    if (omp_get_thread_num() < count) share(omp_get_thread_num(), count);
+  }
 }
 
 #if defined(__clang__)
@@ -275,6 +284,32 @@ void multiply_by_sums(Matrix a, Index rows, Matrix b, Index depth, Index width, 
   }
 }
 
+void multiply(Matrix a, Matrix b, Index rows, Index depth, Index width, float* out, Index stride) {
+  if (rows == 1 && a.column_stride == 1 && b.row_stride == 1)
+    multiply_by_dots(a.data, b, depth, width, out);
+  else if (rows <= 2 && b.column_stride == 1)
+    multiply_by_sums(a, rows, b, depth, width, out, stride);
+  else
+    multiply_share(a, b, rows, depth, width, out, stride);
+}
+
+// With few rows, the time goes into reading the weights. So each thread takes the rows of weights
+// that it also updates, which are in its own cache, and the threads' results are added up.
+void multiply_by_depth(Matrix a, Matrix b, Index rows, Index depth, Index width, Index work,
+                       float* out) {
+  const Index size = rows * width;
+  const std::unique_ptr<float[]> parts(new float[omp_get_max_threads() * size]);
+  int count = 1;
+  in_parallel(std::min(work, depth * kGrain), [&](int thread, int threads) {
+    const Index begin = depth * thread / threads, end = depth * (thread + 1) / threads;
+    float* part = thread ? parts.get() + thread * size : out;
+    multiply(a.from(0, begin), b.from(begin, 0), rows, end - begin, width, part, width);
+    if (!thread) count = threads;
+  });
+  for (int thread = 1; thread < count; thread++)
+    for (Index i = 0; i < size; i++) out[i] += parts[thread * size + i];
+}
+
 template <typename T>
 T* data_of(AtenTensorHandle tensor) {
   void* data = nullptr;
@@ -311,25 +346,21 @@ void dc_matmul(const float* a, Index a_row, Index a_column, const float* b, Inde
     std::fill_n(out, rows * width, 0.0f);
     return;
   }
+  const Matrix left{a, a_row, a_column}, right{b, b_row, b_column};
+  const Index work = (rows + kRows) * (depth + kLanes) * width;
+  if (b_column == 1 && rows <= kFewRows && depth > rows)
+    return multiply_by_depth(left, right, rows, depth, width, work, out);
   const Index tiles = ceil_div(rows, kRows), panels = ceil_div(width, kPanel);
-#pragma omp parallel num_threads(threads_for((rows + kRows) * (depth + kLanes) * width))
-  {
-    const int across = column_groups(omp_get_num_threads(), tiles, panels);
-    const int down = omp_get_num_threads() / across;
-    const int x = omp_get_thread_num() % across, y = omp_get_thread_num() / across;
+  in_parallel(work, [&](int thread, int threads) {
+    const int across = column_groups(threads, tiles, panels), down = threads / across;
+    const int x = thread % across, y = thread / across;
     const Index i = tiles * y / down * kRows, j = panels * x / across * kPanel;
     const Index i_end = std::min(rows, tiles * (y + 1) / down * kRows);
     const Index j_end = std::min(width, panels * (x + 1) / across * kPanel);
-    const Matrix left = Matrix{a, a_row, a_column}.from(i, 0);
-    const Matrix right = Matrix{b, b_row, b_column}.from(0, j);
-    const bool idle = i >= i_end || j >= j_end;
-    if (!idle && rows == 1 && a_column == 1 && b_row == 1)
-      multiply_by_dots(a, right, depth, j_end - j, out + j);
-    else if (!idle && rows <= 2 && b_column == 1)
-      multiply_by_sums(left, rows, right, depth, j_end - j, out + j, width);
-    else if (!idle)
-      multiply_share(left, right, i_end - i, depth, j_end - j, out + i * width + j, width);
-  }
+    if (i < i_end && j < j_end)
+      multiply(left.from(i, 0), right.from(0, j), i_end - i, depth, j_end - j, out + i * width + j,
+               width);
+  });
 }
 
 // out[r] = the sum of weights[e] * table[columns[e]] over offsets[r] <= e < offsets[r + 1].
@@ -337,18 +368,16 @@ void dc_segment_sum(const float* table, Index table_row, Index table_column, Ind
                     const int32_t* offsets, Index rows, const int32_t* columns,
                     const float* weights, float* out) {
   const Index work = offsets[rows] + 2 * rows;
-#pragma omp parallel num_threads(threads_for(work * width))
-  {
+  in_parallel(work * width, [&](int thread, int threads) {
     // Rows differ greatly in length, so share out the entries and not the rows.
-    const Index begin = work * omp_get_thread_num() / omp_get_num_threads();
-    const Index end = work * (omp_get_thread_num() + 1) / omp_get_num_threads();
+    const Index begin = work * thread / threads, end = work * (thread + 1) / threads;
     auto before_share = [&](const int32_t& at) { return at + 2 * (&at - offsets) < begin; };
     Index r = std::partition_point(offsets, offsets + rows, before_share) - offsets;
     for (; r < rows && offsets[r] + 2 * r < end; r++)
       sum_segment({table, table_row, table_column}, width,
                   {columns + offsets[r], weights + offsets[r], offsets[r + 1] - offsets[r]},
                   out + r * width);
-  }
+  });
 }
 
 // The entry points that Inductor's ahead-of-time code calls, with no Python in between.

@@ -42,7 +42,9 @@ def _onednn_matmul(left: Tensor, right: Tensor) -> Tensor:
     # oneDNN takes longer to set up than a small product takes to compute.
     if left.numel() * right.shape[1] < 1 << 22:
         return left @ right
-    return torch.ops.mkldnn._linear_pointwise(left, right.t(), None, "none", [], "")
+    # On weights with gaps between their rows, it is a thousand times slower.
+    weights = right.t() if right.is_contiguous() else right.t().contiguous()
+    return torch.ops.mkldnn._linear_pointwise(left, weights, None, "none", [], "")
 
 
 _operators.impl("dc_matmul", _empty_product, "Meta")

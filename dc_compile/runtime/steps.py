@@ -54,6 +54,7 @@ class FusedStep(_PackedStep):
 
     def __call__(self, batch: Batch) -> Tensor:
         runner = self.runner
+        self._grads = []  # so that the new ones take their memory, which is still in the cache
         if runner.compiles or self.scaler:
             rates = upload(self._state.rates(), runner.device)
             loss, *self._grads = runner.run(self._task, [*self._held, rates], batch)

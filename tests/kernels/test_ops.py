@@ -66,7 +66,7 @@ def test_segment_sum(name, width, threads):
 
 
 @pytest.mark.slow
-def test_native_products_do_not_depend_on_the_threads():
+def test_large_native_products_do_not_depend_on_the_threads():
     left, right, before = torch.randn(200, 700), torch.randn(700, 300), torch.get_num_threads()
     products = []
     for count in (1, 3, before):
@@ -119,3 +119,17 @@ def test_gradient_under_dropout_against_stock_with_the_same_masks(settings):
     assert_close(output, wanted)
     for got, parameter in zip(grads, binding.parameters, strict=True):
         assert_close(got, parameter.grad)
+
+
+def test_onednn_gets_no_weights_with_gaps(monkeypatch):
+    """It would take its reference loop for them."""
+    seen, linear = [], torch.ops.mkldnn._linear_pointwise
+
+    def record(left, weights, *rest):
+        seen.append(weights.is_contiguous() or weights.t().is_contiguous())
+        return linear(left, weights, *rest)
+
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", record)
+    for right in layouts(300, 300):
+        kernels(products="onednn").matmul(torch.ones(64, 300), right)
+    assert seen == [True] * 4
