@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import inspect
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -53,6 +54,19 @@ def uses_cuda_graphs(options: CompileOptions, device: torch.device) -> bool:
     if options.uses_inductor:
         return bool(inductor_settings(options).get("triton.cudagraphs"))
     return options.backend == "cudagraphs"
+
+
+def for_packed_tasks(options: CompileOptions, device: torch.device) -> CompileOptions:
+    """On CUDA a packed step is bound by the host's launches, not by its kernels."""
+    if device.type != "cuda" or not options.uses_inductor:
+        return options
+    if options.mode is None and not options.dynamic:
+        return replace(options, mode="reduce-overhead")
+    if options.autotunes:
+        # Racing Triton's products against cuBLAS takes half a minute for each of some 20 shapes.
+        settings = {"max_autotune_gemm_backends": "ATEN", **(options.options or {})}
+        return replace(options, options=settings)
+    return options
 
 
 def needs_buckets(options: CompileOptions, device: torch.device) -> bool:

@@ -119,7 +119,7 @@ class Step(Gradients):
         moments, rates = held[count + scaled : -1], held[-1]
         if scaled:
             rates = rates_after_skips(rates, held[count][scaling.SKIPPED])
-        loss, *grads = Gradients.compute(self, held[: count + scaled], batch)
-        finite = grads.pop() if scaled else None
-        self.adam.update(held[:count], grads, moments, rates, finite)
-        return [loss, *grads]
+        results = Gradients.compute(self, held[: count + scaled], batch)
+        finite = results[-1] if scaled else None
+        self.adam.update(held[:count], results[1 : count + 1], moments, rates, finite)
+        return results[: count + 1]

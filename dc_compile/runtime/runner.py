@@ -35,9 +35,9 @@ class Runner:
     """Serves one call of `fit` or `predict`."""
 
     def __init__(self, session: Session, binding: Binding, compiles: bool) -> None:
-        options = session.options
         self.session = session
         self.device = binding.parameters[0].device
+        options = self._options = backends.for_packed_tasks(session.options, self.device)
         self.kernels = variants.uncompiled(self.device, options.precision)
         self.compiles = compiles
         self.cuda_graphs = compiles and backends.uses_cuda_graphs(options, self.device)
@@ -62,7 +62,7 @@ class Runner:
         sizes = next(column.lengths for column in columns if column.axis == "molecules").tolist()
         if self._bucketed:
             return self._in_buckets(columns, sizes, batch_size)
-        if self.compiles and not programs.builds_ahead(self.session.options, self.device):
+        if self.compiles and not programs.builds_ahead(self._options, self.device):
             # Dynamo would compile anew for each axis of length 0 or 1.
             least = self._packer.room(2, 2)
             columns = [buckets.padded(c, np.maximum(c.lengths, least[c.axis])) for c in columns]
@@ -131,7 +131,7 @@ class Runner:
         try:
             with torch.random.fork_rng([self.device] * (self.device.type == "cuda")):
                 example = inputs if batch.layout else self._example(task, held, batch)
-                program = programs.program_for(task, session.options, held, inputs, example)
+                program = programs.program_for(task, self._options, held, inputs, example)
                 _try_out(program, task, held, inputs)
         except Exception as error:
             raise _CompilerFailed(error) from error

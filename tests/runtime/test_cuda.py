@@ -24,7 +24,7 @@ CUDA = torch.device("cuda")
 GRAPHS = {"mode": "reduce-overhead"}
 ROUTES = pytest.mark.parametrize(
     "arguments",
-    [{}, {"defer": False}, GRAPHS, {"mode": "max-autotune"}, {"backend": "cudagraphs"}],
+    [{}, {"mode": "default"}, GRAPHS, {"mode": "max-autotune"}, {"backend": "cudagraphs"}],
     ids=["packed", "default", "reduce-overhead", "max-autotune", "cudagraphs"],
 )
 
@@ -62,8 +62,9 @@ def test_no_step_waits_for_the_device(arguments):
     assert model.get_global_step() == 48
 
 
-def test_steps_are_replayed_as_cuda_graphs():
-    _, model = pair(GRAPHS)
+@pytest.mark.parametrize("arguments", [GRAPHS, {"defer": False}])
+def test_steps_are_replayed_as_cuda_graphs(arguments):
+    _, model = pair(arguments)
     seeded_fit(model, molecules())
     with torch.profiler.profile() as profile:
         model.fit(molecules(), 2, checkpoint_interval=0)
