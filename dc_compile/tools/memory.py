@@ -16,7 +16,7 @@ import torch
 
 @contextmanager
 def _native_stderr_dropped() -> Iterator[None]:
-    """The profiler's C++ library announces each start and stop."""
+    """The profiler's C++ library announces each start and stop, and each older block freed."""
     sys.stderr.flush()
     kept = os.dup(2)
     try:
@@ -30,13 +30,8 @@ def _native_stderr_dropped() -> Iterator[None]:
 
 def _tensor_peak_on_cpu(work: Callable[[], object]) -> int:
     profiler = torch.autograd.profiler.profile(profile_memory=True, use_kineto=True)
-    with _native_stderr_dropped():
-        profiler.__enter__()
-    try:
+    with _native_stderr_dropped(), profiler:
         work()
-    finally:
-        with _native_stderr_dropped():
-            profiler.__exit__(None, None, None)
     assert profiler.kineto_results is not None
     events: list[Any] = [e for e in profiler.kineto_results.events() if e.name() == "[memory]"]
     events.sort(key=lambda event: event.start_ns())
