@@ -79,6 +79,7 @@ class Benchmark:
             )
         scores = [f"{n} {a.test_rmse:.3f}" for n, a in self.arms.items() if a.test_rmse is not None]
         lines += ["", f"Test RMSE: {', '.join(scores) or 'not defined for this model'}"]
+        lines.append("Training magnifies rounding, so the RMSEs drift apart as two seeds' would.")
         lines.append("Break-even is the number of batches after which an arm is ahead of stock.")
         if not compiled.compiled:
             lines.append("The compiled arm ran no compiled code.")
