@@ -17,6 +17,7 @@ from dc_compile.models import DMPNNModel
 from dc_compile.runtime.runner import Runner
 
 CPU = torch.device("cpu")
+RMS = dc.metrics.Metric(dc.metrics.rms_score)
 SMALL = {"enc_hidden": 20, "ffn_hidden": 12, "batch_size": 4, "device": CPU}
 PATHS = {
     "packed": {},

@@ -10,6 +10,7 @@ import numpy as np
 from dc_compile.data.hashing import FeatureTable, tabulate
 from dc_compile.data.sparse import (
     distinct,
+    offsets_by_length,
     offsets_of,
     owners_of,
     spans,
@@ -37,10 +38,6 @@ class BondGraphs(NamedTuple):
     feeding: Lists  # the bonds whose messages each bond sums
 
 
-def _offsets_by_length(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    return offsets_of(np.fromiter(map(len, arrays), np.int64, len(arrays)))
-
-
 def _filtered(offsets: np.ndarray, bonds: np.ndarray, keep: np.ndarray) -> Lists:
     return Lists(offsets_of(keep)[offsets], bonds[keep])
 
@@ -54,8 +51,8 @@ def from_edge_lists(
     """From one array of each kind per molecule. Edges 2i and 2i + 1 are each other's reverse."""
     atom_table, atom_types = tabulate(atom_features, widths[0])
     edge_table, edge_types = tabulate(edge_features, widths[1])
-    atom_offsets = _offsets_by_length(atom_features)
-    bond_offsets = _offsets_by_length(edge_features)
+    atom_offsets = offsets_by_length(atom_features)
+    bond_offsets = offsets_by_length(edge_features)
     molecules = owners_of(bond_offsets)
     ends = np.concatenate(edges, axis=1, dtype=np.int64, casting="same_kind")
     if ends.shape[1] != len(molecules):
@@ -97,11 +94,11 @@ def from_padded_tables(
     """From tables of bond numbers, padded with -1. Each molecule ends on a blank padding bond."""
     atom_table, atom_types = tabulate(atom_features, atom_features[0].shape[1])
     bond_table, bond_types = tabulate(bond_features, bond_features[0].shape[1])
-    bond_offsets = _offsets_by_length(bond_features)
+    bond_offsets = offsets_by_length(bond_features)
 
     def lists(tables: Sequence[np.ndarray]) -> Lists:
         table = np.concatenate(tables)
-        molecules = owners_of(_offsets_by_length(tables))
+        molecules = owners_of(offsets_by_length(tables))
         bonds = table + bond_offsets[molecules, None]
         if (table < -1).any() or (bonds >= bond_offsets[1:][molecules, None]).any():
             raise Unsupported("a prepared batch links one molecule to another")
@@ -115,7 +112,7 @@ def from_padded_tables(
         or (fed.offsets[padding] != fed.offsets[padding + 1]).any()
     ):
         raise Unsupported("a prepared batch has a padding bond that is not blank")
-    atom_offsets = _offsets_by_length(atom_features)
+    atom_offsets = offsets_by_length(atom_features)
     return BondGraphs(
         atom_table, atom_types, bond_table, bond_types, atom_offsets, lists(incoming), fed
     )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dc_compile.data.sparse import distinct, lengths_of, offsets_of
+from dc_compile.data.sparse import distinct, lengths_of, offsets_by_length
 from dc_compile.errors import BadRow
 
 # Beside a larger feature, a difference in a small one could be lost in the projection's rounding.
@@ -69,7 +69,7 @@ def tabulate(blocks: Sequence[np.ndarray], width: int) -> tuple[FeatureTable, np
     """
     direction = _multipliers(width)[1]
     projections = np.concatenate([block.dot(direction) for block in blocks])
-    offsets = offsets_of(np.fromiter(map(len, blocks), np.int64, len(blocks)))
+    offsets = offsets_by_length(blocks)
     samples, groups = distinct(projections)
     values = projections[samples]
     if not np.isfinite(values).all():

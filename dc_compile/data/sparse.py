@@ -18,6 +18,10 @@ def offsets_of(counts: np.ndarray) -> np.ndarray:
     return offsets
 
 
+def offsets_by_length(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return offsets_of(np.fromiter(map(len, arrays), np.int64, len(arrays)))
+
+
 def lengths_of(offsets: np.ndarray) -> np.ndarray:
     return offsets[1:] - offsets[:-1]
 

@@ -18,6 +18,7 @@ from dc_compile.errors import CompileError
 from dc_compile.host.torch_model import has_hooks
 from dc_compile.kernels.ops import DTYPES
 from dc_compile.runtime.agreement import agree
+from dc_compile.runtime.randomness import keeping_random_state, random_state
 from dc_compile.runtime.session import Session
 
 _attaching = threading.Lock()
@@ -25,10 +26,6 @@ _attaching = threading.Lock()
 
 def _tensors(outputs: Any) -> list[Tensor]:
     return [leaf for leaf in pytree.tree_leaves(outputs) if isinstance(leaf, Tensor)]
-
-
-def _random_state(device: torch.device) -> Tensor:
-    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
 
 
 def _snapshot(module: nn.Module) -> Callable[[], None]:
@@ -50,7 +47,7 @@ def _snapshot(module: nn.Module) -> Callable[[], None]:
 def leaving_no_trace(module: nn.Module, device: torch.device) -> Iterator[None]:
     restore = _snapshot(module)
     try:
-        with torch.random.fork_rng([device] * (device.type == "cuda")):
+        with keeping_random_state(device):
             yield
     finally:
         restore()
@@ -134,10 +131,10 @@ class CompiledModule:
         except (RuntimeError, TypeError):
             return None
         args, kwargs = pytree.tree_map_only(Tensor, _fresh_copy, (args, kwargs))
-        with leaving_no_trace(twin, self._device):
-            state = _random_state(self._device)
+        with keeping_random_state(self._device):
+            state = random_state(self._device)
             outputs = _tensors(twin._call_impl(*args, **kwargs))
-            return outputs if state.equal(_random_state(self._device)) else None
+            return outputs if state.equal(random_state(self._device)) else None
 
 
 def _fresh_copy(tensor: Tensor) -> Tensor:

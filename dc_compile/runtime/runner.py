@@ -19,6 +19,7 @@ from dc_compile.families.base import Binding, Packer
 from dc_compile.kernels.tasks import Backward, Forward, Step, Task, Tensors
 from dc_compile.runtime import transfer
 from dc_compile.runtime.agreement import agree
+from dc_compile.runtime.randomness import keeping_random_state
 from dc_compile.runtime.session import Session
 
 _EXAMPLE = (1000, 50)  # the capacity and the molecules of the batch that compilers are shown
@@ -129,7 +130,7 @@ class Runner:
             return session.programs[key]
         start = time.perf_counter()
         try:
-            with torch.random.fork_rng([self.device] * (self.device.type == "cuda")):
+            with keeping_random_state(self.device):
                 example = inputs if batch.layout else self._example(task, held, batch)
                 program = programs.program_for(task, self._options, held, inputs, example)
                 _try_out(program, task, held, inputs)

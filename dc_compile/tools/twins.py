@@ -16,6 +16,7 @@ from dc_compile.compiler import backends
 from dc_compile.host import torch_model as host
 from dc_compile.mixin import CompileMixin, require_torch_model, with_mixin
 from dc_compile.options import CompileOptions
+from dc_compile.runtime.randomness import keeping_random_state
 from dc_compile.runtime.session import Session
 
 
@@ -49,14 +50,13 @@ def twin(model: Any, options: CompileOptions | None, *, compiler: bool = True) -
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the global random generators, and put them back afterwards."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    devices = [device] * (device.type == "cuda")
     try:
-        with torch.random.fork_rng(devices):
+        with keeping_random_state(device):
             random.seed(seed)
             np.random.seed(seed)
             torch.default_generator.manual_seed(seed)
-            for each in devices:
-                with torch.cuda.device(each):
+            if device.type == "cuda":
+                with torch.cuda.device(device):
                     torch.cuda.manual_seed(seed)
             yield
     finally:

@@ -273,6 +273,6 @@ def test_converges_on_freesolv():
     model = build(enc_hidden=300, ffn_hidden=300, batch_size=64).compile(defer=False)
     with fast_path(model):
         support.seeded_fit(model, train, 100)
-    rmse = model.evaluate(test, [dc.metrics.Metric(dc.metrics.rms_score)])["rms_score"]
+    rmse = model.evaluate(test, [support.RMS])["rms_score"]
     assert test.y.std() > 3
     assert rmse < 1.7

@@ -73,8 +73,7 @@ def test_steps_are_replayed_as_cuda_graphs(arguments):
 
 def test_validation_between_cuda_graph_replays():
     stock, ours = pair(GRAPHS, log_frequency=1)
-    metric = dc.metrics.Metric(dc.metrics.rms_score)
-    validate = dc.models.ValidationCallback(molecules(), 3, [metric], io.StringIO())
+    validate = dc.models.ValidationCallback(molecules(), 3, [support.RMS], io.StringIO())
     assert_trains_alike(stock, ours, molecules(), 3, callbacks=validate)
 
 

@@ -12,6 +12,7 @@ from deepchem.models import optimizers
 from dc_compile import CompileMixin, CompileWarning
 from tests import support
 from tests.support import (
+    RMS,
     StockModel,
     assert_close,
     assert_same_optimizer,
@@ -24,8 +25,6 @@ from tests.support import (
     pair,
     seeded_fit,
 )
-
-RMS = dc.metrics.Metric(dc.metrics.rms_score)
 
 
 def absolute_error(outputs, labels, weights):

@@ -71,8 +71,9 @@ def test_the_first_batch_check_leaves_the_random_state_alone():
 
 def test_dropout_stays_on_after_validation():
     model = mlp(dropout=0.5).compile(backend="eager")
-    metric = dc.metrics.Metric(dc.metrics.rms_score)
-    model.fit(table(), callbacks=dc.models.ValidationCallback(table(), 1, [metric], io.StringIO()))
+    model.fit(
+        table(), callbacks=dc.models.ValidationCallback(table(), 1, [support.RMS], io.StringIO())
+    )
     assert model.model[3].training
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from tests.support import (
+    RMS,
     assert_close,
     assert_predicts_alike,
     fast_path,
@@ -14,7 +15,6 @@ from tests.support import (
     seeded_fit,
 )
 
-RMS = dc.metrics.Metric(dc.metrics.rms_score)
 CALLS = {
     "predict_on_batch": lambda model, data: model.predict_on_batch(data.X),
     "list of graphs": lambda model, data: model.predict_on_batch(list(data.X)),
