@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from dc_compile.compiler import backends
 from dc_compile.host import torch_model as host
 from dc_compile.options import CompileOptions
 from dc_compile.runtime import hooks
+from dc_compile.runtime.distributed import is_first_rank, require_launcher
 from dc_compile.runtime.session import Session
 from dc_compile.status import CompileStatus
 
@@ -60,7 +62,7 @@ class CompileMixin:
                 at the first call. "auto" defers unless one of the arguments above names a compiler.
             precision: "float32", "bfloat16" or "float16", for matrix products.
             fallback: "warn" or "error", for work that a fast path cannot reproduce.
-            distributed: Reserved for data-parallel training.
+            distributed: Under `torchrun`, share each batch of `fit` among the processes.
             max_packed_bytes: A training set that packs to more is streamed. None is 1 GiB.
 
         Raises:
@@ -82,7 +84,13 @@ class CompileMixin:
         )
         require_torch_model(self)
         backends.check_names(chosen)
-        self._compile_session = None if disable else Session.start(self, chosen)
+        if distributed and not disable:
+            require_launcher(precision)
+        session = None if disable else Session.start(self, chosen)
+        for name in ("fit_generator", "_predict") if session else ():
+            if session and _stops_short(type(self), name):
+                session.tell(f"{name} is overridden without calling super(), so it runs as it is")
+        self._compile_session = session
         return self
 
     def uncompile(self: Self) -> Self:
@@ -117,6 +125,12 @@ class CompileMixin:
             return stock(*arguments)
         return hooks.predict_batches(self._compile_session, self, stock, *arguments)
 
+    def save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        """DeepChem's `save_checkpoint`. In a distributed job, only rank 0 writes."""
+        session = self._compile_session
+        if not (session and session.options.distributed) or is_first_rank():
+            super().save_checkpoint(*args, **kwargs)  # type: ignore[misc]
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         reduced = super().__reduce_ex__(protocol)
         base = vars(type(self)).get("_stock_class")
@@ -128,6 +142,15 @@ class CompileMixin:
         inherited(state)
         self._compile_session = copy.deepcopy(self._compile_session)  # for a shallow copy too
         host.claim_own_directory(self)
+
+
+def _stops_short(cls: type, name: str) -> bool:
+    """Whether an override above the mixin never names the method, and so cannot reach ours."""
+    above = cls.__mro__[: cls.__mro__.index(CompileMixin)]
+    codes = [
+        getattr(inspect.unwrap(vars(c)[name]), "__code__", None) for c in above if name in vars(c)
+    ]
+    return any(code and name not in code.co_names for code in codes)
 
 
 def require_torch_model(model: object) -> None:

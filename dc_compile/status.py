@@ -9,7 +9,9 @@ from dataclasses import dataclass
 class CompileStatus:
     """A snapshot of what `compile()` has done for one model."""
 
-    family: str | None = None  # "dmpnn" or "generic"; None for a model that runs as stock
+    family: str | None = (
+        None  # such as "dmpnn", "gcn" or "generic"; None for a model that runs as stock
+    )
     compiled: bool = False  # whether the backend's code has run, and is still in use
     graphs: int = 0  # that the model has used, whether built for it or reused
     compile_seconds: float = 0.0  # spent building, tuning or loading them

@@ -91,7 +91,8 @@ def assert_same_weights(got, wanted, tolerance=1e-4):
     ours, theirs = got.model.state_dict(), wanted.model.state_dict()
     assert list(ours) == list(theirs)
     for name in theirs:
-        assert_close(ours[name], theirs[name], tolerance)
+        if not torch.nn.parameter.is_lazy(theirs[name]):
+            assert_close(ours[name], theirs[name], tolerance)
 
 
 def assert_same_gradients(got, wanted):

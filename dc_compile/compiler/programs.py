@@ -6,9 +6,9 @@ import atexit
 import sys
 import threading
 import warnings
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -22,7 +22,7 @@ from dc_compile.options import CompileOptions
 
 # Inductor's settings and its folder are global, so one build at a time.
 _building = threading.RLock()
-_programs: dict[Hashable, tuple[Program, CompileOptions]] = {}
+_programs: dict[Hashable, tuple[Any, CompileOptions]] = {}
 atexit.register(_programs.clear)  # a loaded package removes its unpacked files when it is freed
 
 
@@ -73,6 +73,23 @@ def copies(tensors: Tensors) -> list[Tensor]:
     return [_copy(tensor) for tensor in tensors]
 
 
+def _route(options: CompileOptions) -> Hashable:
+    # A callable is known by its id, and the stored options keep that id from being reused.
+    backend = id(options.backend) if callable(options.backend) else options.backend
+    return backend or "inductor", options.mode or "default", repr(options.options)
+
+
+def forward_for(
+    forward: Callable[..., Any], kind: Hashable, options: CompileOptions, dynamic: bool | None
+) -> JustInTime:
+    """A family's forward under `torch.compile`, shared by the models of one `kind`."""
+    key = (forward, kind, _route(options), options.precision, dynamic)
+    with _building:
+        if key not in _programs:
+            _programs[key] = JustInTime(forward, options, fullgraph=True, dynamic=dynamic), options
+        return _programs[key][0]
+
+
 def program_for(
     task: Task, options: CompileOptions, held: Tensors, batch: Tensors, example: Tensors
 ) -> Program:
@@ -90,9 +107,7 @@ def program_for(
                 kernels = variants.tuned(task, held, batch, kernels)
         task = replace(task, kernels=kernels)
         ahead = builds_ahead(options, device)
-        # A callable is known by its id, and the stored options keep that id from being reused.
-        backend = id(options.backend) if callable(options.backend) else options.backend
-        route = ahead or (backend or "inductor", options.mode or "default", repr(options.options))
+        route = ahead or _route(options)
         shapes = tuple(tensor.shape for tensor in (*held, *example))
         key = (task, route, shapes, device, torch.get_num_threads())
         if key not in _programs:

@@ -42,6 +42,25 @@ def _filtered(offsets: np.ndarray, bonds: np.ndarray, keep: np.ndarray) -> Lists
     return Lists(offsets_of(keep)[offsets], bonds[keep])
 
 
+def joined_edges(
+    edges: Sequence[np.ndarray], atom_offsets: np.ndarray, edge_offsets: np.ndarray
+) -> np.ndarray:
+    """The sources and the targets of all edges, with the atoms numbered through."""
+    molecules = owners_of(edge_offsets)
+    ends = np.concatenate(edges, axis=1, dtype=np.int64, casting="same_kind")
+    if ends.shape[1] != len(molecules):
+        raise Unsupported("a graph has not one row of edge features for each edge")
+    stray = ends.min(axis=0) < 0
+    ends += atom_offsets[molecules]
+    stray |= ends.max(axis=0) >= atom_offsets[1:][molecules]
+    if stray.any():
+        raise BadRow(
+            int(molecules[stray.argmax()]),
+            "has a bond to an atom that it lacks. Mend its edge_index.",
+        )
+    return ends
+
+
 def from_edge_lists(
     atom_features: Sequence[np.ndarray],
     edge_features: Sequence[np.ndarray],
@@ -53,19 +72,7 @@ def from_edge_lists(
     edge_table, edge_types = tabulate(edge_features, widths[1])
     atom_offsets = offsets_by_length(atom_features)
     bond_offsets = offsets_by_length(edge_features)
-    molecules = owners_of(bond_offsets)
-    ends = np.concatenate(edges, axis=1, dtype=np.int64, casting="same_kind")
-    if ends.shape[1] != len(molecules):
-        raise Unsupported("a graph has not one row of edge features for each edge")
-    stray = ends.min(axis=0) < 0
-    ends += atom_offsets[molecules]
-    sources, targets = ends
-    stray |= ends.max(axis=0) >= atom_offsets[1:][molecules]
-    if stray.any():
-        raise BadRow(
-            int(molecules[stray.argmax()]),
-            "has a bond to an atom that it lacks. Mend its edge_index.",
-        )
+    sources, targets = joined_edges(edges, atom_offsets, bond_offsets)
     if (bond_offsets & 1).any():
         raise Unsupported("a graph does not list each bond in both directions")
 

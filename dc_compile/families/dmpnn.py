@@ -16,6 +16,7 @@ from dc_compile.data.labels import Objective
 from dc_compile.errors import BadRow, Unsupported
 from dc_compile.families.base import Binding
 from dc_compile.host import dmpnn as host
+from dc_compile.host.graphs import require_featurized
 from dc_compile.kernels.activations import Activation
 from dc_compile.kernels.dmpnn import DmpnnNetwork
 from dc_compile.kernels.packing import NativePacking
@@ -31,12 +32,7 @@ _ACTIVATIONS = {
 
 
 def _check_graph(position: int, molecule: Any) -> None:
-    if isinstance(molecule, np.ndarray) and not molecule.size:
-        raise BadRow(
-            position,
-            "holds the empty array that the featurizer leaves for a molecule it cannot read. "
-            "Mend that SMILES, or remove the row with dataset.select().",
-        ) from None
+    require_featurized(position, molecule)
     for name in ("node_features", "edge_features", "edge_index", "global_features"):
         if not isinstance(getattr(molecule, name, None), np.ndarray):
             raise BadRow(

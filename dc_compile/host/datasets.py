@@ -6,6 +6,7 @@ import copy
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from deepchem.data import DiskDataset, NumpyDataset
 from dc_compile.data.labels import missing_labels
 from dc_compile.data.sparse import offsets_of
 from dc_compile.errors import BadRow
+from dc_compile.host import torch_model as host
 from dc_compile.host.torch_model import DatasetRequest, is_method_of
 
 _RUN_ROWS = 2048
@@ -162,15 +164,37 @@ def _without_growing_cache(dataset: DiskDataset) -> DiskDataset:
 Source = InMemory | OnDisk
 
 
+def batches_as_stock(dataset: Any) -> bool:
+    methods = ("iterbatches", "_iterbatches_from_shards", "get_shard")
+    return is_method_of(dataset.iterbatches, NumpyDataset, "iterbatches") or all(
+        is_method_of(getattr(dataset, name, None), DiskDataset, name) for name in methods
+    )
+
+
 def open_source(dataset: Any) -> Source | None:
     """None for a dataset that batches in a way of its own."""
-    if is_method_of(dataset.iterbatches, NumpyDataset, "iterbatches"):
-        fields = dataset._X, dataset._y, dataset._w, dataset._ids
-        return InMemory(Records(np.arange(len(fields[0])), *fields))
-    methods = ("iterbatches", "_iterbatches_from_shards", "get_shard")
-    if all(is_method_of(getattr(dataset, name, None), DiskDataset, name) for name in methods):
+    if not batches_as_stock(dataset):
+        return None
+    if isinstance(dataset, DiskDataset):
         return OnDisk(dataset)
-    return None
+    fields = dataset._X, dataset._y, dataset._w, dataset._ids
+    return InMemory(Records(np.arange(len(fields[0])), *fields))
+
+
+def in_chunks(model: Any, generator: Any, rows: int) -> Any:
+    """An untouched generator made again with about so many rows a batch, uncopied. Or None."""
+    given = host.arguments_given(model, generator)
+    plain = given.get("deterministic") and not given.get("pad_batches", True)
+    source = open_source(given["dataset"]) if plain and host.batches_as_stock(model) else None
+    if source is None or not source.size:
+        return None
+
+    def iterbatches(**_: Any) -> Iterator[Any]:
+        for shard in source.shards():
+            for chunk in np.array_split(shard.X, max(1, round(len(shard.X) / rows))):
+                yield chunk, None, None, None
+
+    return host.generator_over(model, generator, SimpleNamespace(iterbatches=iterbatches))
 
 
 def own_batches(request: DatasetRequest, batch_size: int) -> Iterator[Records]:

@@ -9,10 +9,10 @@ import numpy as np
 from deepchem.models.torch_models.dmpnn import DMPNN, DMPNNModel, _ModData
 from deepchem.models.torch_models.layers import DMPNNEncoderLayer, PositionwiseFeedForward
 from torch import nn
-from torch.nn.modules import module as torch_module
 
 from dc_compile.errors import Unsupported
-from dc_compile.host.torch_model import has_hooks, is_method_of
+from dc_compile.host.modules import has_hooks, require_no_global_hooks
+from dc_compile.host.torch_model import is_method_of
 
 __all__ = ["DMPNN", "DMPNNEncoderLayer", "DMPNNModel", "PositionwiseFeedForward"]
 
@@ -42,8 +42,7 @@ def require_plain(module: Any, *kinds: type) -> None:
 def require_plain_model(model: DMPNNModel) -> None:
     if not is_method_of(model._prepare_batch, DMPNNModel, "_prepare_batch"):
         raise Unsupported("_prepare_batch is overridden")
-    if torch_module._has_any_global_hook():
-        raise Unsupported("global module hooks are registered")
+    require_no_global_hooks()
     require_plain(model.model, DMPNN)
 
 

@@ -9,6 +9,8 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,13 +37,10 @@ def is_method_of(method: Any, owner: type, name: str) -> bool:
     return getattr(method, "__func__", None) is getattr(owner, name)
 
 
-def has_hooks(module: torch.nn.Module) -> bool:
-    forward = module._forward_hooks or module._forward_pre_hooks
-    return bool(forward or module._backward_hooks or module._backward_pre_hooks)
-
-
 def model_classes() -> dict[str, type]:
     """DeepChem's TorchModels by name. Those whose optional packages are missing are not there."""
+    with suppress(ImportError):
+        import_module("deepchem.models.torch_models.ferminet")  # `import deepchem` leaves it out
     found: dict[str, type] = {}
     waiting = [TorchModel]
     while waiting:
@@ -86,25 +85,82 @@ def is_deepchems(function: Any) -> bool:
 
 def dataset_behind(model: TorchModel, generator: Any) -> Any:
     """The dataset of an untouched generator from any of DeepChem's models, or None."""
-    if not is_deepchems(model.default_generator):
-        return None
-    return _untouched_arguments(model, generator, type(model)).get("dataset")
+    return dataset_given(model, generator) if is_deepchems(model.default_generator) else None
+
+
+def arguments_given(model: TorchModel, generator: Any) -> dict[str, Any]:
+    """Those of an untouched generator from the model's `default_generator`, whoever wrote that."""
+    given = _untouched_arguments(model, generator, type(model))
+    return {name: value for name, value in given.items() if name != "self"}
+
+
+def dataset_given(model: TorchModel, generator: Any) -> Any:
+    return arguments_given(model, generator).get("dataset")
+
+
+def generator_over(model: TorchModel, generator: Any, dataset: Any) -> Any:
+    """An untouched generator, made again for another dataset."""
+    given = arguments_given(model, generator) | {"dataset": dataset}
+    parameters = inspect.signature(model.default_generator).parameters
+    chosen: Any = {name: given[name] for name in parameters}
+    call = inspect.BoundArguments(inspect.signature(model.default_generator), chosen)
+    return model.default_generator(*call.args, **call.kwargs)
+
+
+def batches_as_stock(model: TorchModel) -> bool:
+    """Whether nothing of the user's lies between a dataset's rows and the module."""
+    steps = ("default_generator", "_prepare_batch", "compute_features_on_batch")
+    return all(is_deepchems(getattr(model, name)) for name in steps if hasattr(model, name))
+
+
+def prepares_as_stock(model: TorchModel) -> bool:
+    return is_deepchems(model._prepare_batch)
+
+
+def prepares_from_data_alone(model: TorchModel) -> bool:
+    """Whether a batch may be made early: none of the code for it names a module or a sampler."""
+    if not batches_as_stock(model):
+        return False
+    functions = model.default_generator, model._prepare_batch
+    names = {name for function in functions for name in function.__code__.co_names}
+    return names.isdisjoint(["model", "random", "fit_transformers"])
+
+
+def prepares_plain_arrays(model: TorchModel, batch: Sequence[Any]) -> bool:
+    parts = [part for part in batch if part is not None]
+    return is_method_of(model._prepare_batch, TorchModel, "_prepare_batch") and all(
+        type(array) is np.ndarray and array.dtype.kind in "biuf" for part in parts for array in part
+    )
+
+
+class StandIn:
+    """The model as its own prediction loop sees it, with another module and batch preparation."""
+
+    def __init__(self, model: TorchModel, module: Any, prepare: Callable[[Any], Any]) -> None:
+        self._original, self.model, self._prepare_batch = model, module, prepare
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name)
+
+
+def unbound_for_stand_in(method: Any) -> Callable[..., Any] | None:
+    """The function of a method of DeepChem's, unless it calls `super()`, which needs the model."""
+    function = getattr(method, "__func__", None)
+    usable = function and is_deepchems(function) and not function.__code__.co_freevars
+    return function if usable else None
 
 
 def tolerating_missing_classes(model: TorchModel, generator: Any) -> Any:
     """A generator that one-hot encodes labels fails on a NaN, so it gets class 0 in its place."""
-    given = _untouched_arguments(model, generator, type(model))
-    if "dataset" not in given or "to_one_hot" not in generator.gi_code.co_names:
+    dataset = dataset_given(model, generator)
+    if dataset is None or "to_one_hot" not in generator.gi_code.co_names:
         return generator
-    dataset = given.pop("dataset")
     view = copy.copy(dataset)
     view.iterbatches = lambda *args, **kwargs: (
         (X, np.nan_to_num(y, posinf=0, neginf=0), w, ids)
         for X, y, w, ids in dataset.iterbatches(*args, **kwargs)
     )
-    del given["self"]
-    more = given.pop("kwargs", {})
-    return model.default_generator(view, **given, **more)
+    return generator_over(model, generator, view)
 
 
 def leaves_data_alone(callback: Any) -> bool:
@@ -133,6 +189,10 @@ def optimizer_for(model: TorchModel, variables: Any) -> tuple[torch.optim.Optimi
 def count_step(model: TorchModel) -> int:
     model._global_step += 1
     return int(model._global_step)
+
+
+def set_step(model: TorchModel, step: int) -> None:
+    model._global_step = step
 
 
 def call_back(callback: Callable[..., Any], model: TorchModel, step: int, loss: Tensor) -> None:
@@ -185,7 +245,11 @@ def ignoring(loss: Any, missing: np.ndarray) -> Callable[..., Any]:
 def prepare(model: TorchModel, batch: Sequence[Any]) -> tuple[Any, list[Tensor], list[Tensor]]:
     """The module's argument, the labels and the weights, as stock makes them."""
     inputs, labels, weights = model._prepare_batch(batch)
-    return inputs[0] if isinstance(inputs, list) and len(inputs) == 1 else inputs, labels, weights
+    return as_argument(inputs), labels, weights
+
+
+def as_argument(inputs: Any) -> Any:
+    return inputs[0] if isinstance(inputs, list) and len(inputs) == 1 else inputs
 
 
 def label_tensors(model: TorchModel, labels: Any, weights: Any) -> tuple[list[Tensor], ...]:
@@ -212,9 +276,18 @@ def has_one_prediction(model: TorchModel) -> bool:
     return len(model._prediction_outputs or ()) == 1
 
 
+def _are_row_wise(transformers: Sequence[Any]) -> bool:
+    return all(type(each) in _ROW_WISE or not each.transform_y for each in transformers)
+
+
+def undoes_by_row(model: TorchModel, transformers: Sequence[Any]) -> bool:
+    """Whether `undo_transforms` gives the same for a prediction, however that was batched."""
+    return has_one_prediction(model) and _are_row_wise(transformers)
+
+
 def undo_transforms(values: np.ndarray, transformers: Sequence[Any], sizes: np.ndarray) -> Any:
     """`sizes` are those of stock's batches, which a transformer of unknown kind gets one by one."""
-    if all(type(each) in _ROW_WISE or not each.transform_y for each in transformers):
+    if _are_row_wise(transformers):
         # NormalizationTransformer mistakes an axis of length 1 for one that it must broadcast over.
         rows = values.repeat(2, axis=0) if len(values) == 1 else values
         return trans.undo_transforms(rows, transformers)[: len(values)]

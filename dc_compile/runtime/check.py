@@ -20,7 +20,8 @@ from dc_compile.runtime.agreement import agree
 from dc_compile.runtime.session import Session
 from dc_compile.runtime.transfer import upload
 
-_MOLECULES = 4  # stock is slow enough that a whole batch would show in a short job
+MOLECULES = 4  # stock is slow enough that a whole batch would show in a short job
+MISMATCH = "the packed path disagreed with the stock module on the first batch"
 
 
 @contextmanager
@@ -36,15 +37,15 @@ def keeping_modes(module: torch.nn.Module) -> Iterator[None]:
 
 def check_records(session: Session, model: Any, binding: Binding, loss: Any, rows: Records) -> None:
     """Raises Unsupported on a mismatch. `loss` is the built-in loss function to check, or None."""
-    first = rows.take(slice(min(_MOLECULES, model.batch_size)))
+    first = rows.take(slice(min(MOLECULES, model.batch_size)))
     batch = next(host.stock_batches(model, first))
     _check(session, model, loss, batch, lambda packer: packer.pack(first.X, training=False))
     session.checked.add(_key(binding, loss, prepared=False))
 
 
 def check_prepared(session: Session, model: Any, binding: Binding, loss: Any, batch: Any) -> None:
-    inputs = batch[0][:_MOLECULES]
-    rest = [[part[0][:_MOLECULES]] if loss else None for part in batch[1:]]
+    inputs = batch[0][:MOLECULES]
+    rest = [[part[0][:MOLECULES]] if loss else None for part in batch[1:]]
     _check(session, model, loss, (inputs, *rest), lambda packer: packer.pack_prepared(inputs))
     session.checked.add(_key(binding, loss, prepared=True))
 
@@ -79,6 +80,6 @@ def _check(
         got.append(weighted_loss(output, targets[0], targets[1], binding.objective.classes)[0])
         wanted.append(loss(host.loss_outputs(model, wanted), labels, weights))
     if not all(agree([ours], [stocks], 0.01) for ours, stocks in zip(got, wanted, strict=False)):
-        session.mismatch = "the packed path disagreed with the stock module on the first batch"
+        session.mismatch = MISMATCH
         session.packs = False
         raise Unsupported(session.mismatch)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, closing
 from typing import Any
 
 from dc_compile.host import torch_model as host
+from dc_compile.runtime import interrupts
+from dc_compile.runtime.distributed import Ranks, is_first_rank
 from dc_compile.runtime.module_trainer import ModuleTrainer
 from dc_compile.runtime.packed_trainer import PackedTrainer
 from dc_compile.runtime.session import Session
@@ -63,14 +66,23 @@ def fit(
     meddles = not all(isinstance(callback, Observer) for callback in callbacks)
     optimizer, schedule = host.optimizer_for(model, variables)
     model.model.train()
+    ranks = Ranks(model) if session.options.distributed else None
+    if ranks:
+        if restore and is_first_rank():
+            model.restore()
+        ranks.follow_first(optimizer, schedule)
     kind = PackedTrainer if session.family else ModuleTrainer
-    trainer = kind(session, model, optimizer, host.loss_function(model, loss), restore)
+    loss = host.loss_function(model, loss)
+    trainer = kind(session, model, optimizer, loss, restore and not ranks, ranks)
+    trainer.watched = meddles
     trainer.watches_data = not all(
         isinstance(callback, Observer) or host.leaves_data_alone(callback) for callback in callbacks
     )
+    logs = not ranks or is_first_rank()
     average, step = _LossAverage(all_losses), 0
-    try:
-        for batch_loss in trainer.losses(generator):
+    with interrupts.between_steps(), ExitStack() as afterwards:
+        afterwards.callback(trainer.settle)
+        for batch_loss in afterwards.enter_context(closing(trainer.losses(generator))):
             if schedule is not None:
                 schedule.step()
             step = host.count_step(model)
@@ -84,16 +96,19 @@ def fit(
                 trainer.settle()
             if saves:
                 model.save_checkpoint(max_checkpoints_to_keep)
+            interrupts.release()
             for callback in callbacks:
                 host.call_back(callback, model, step, batch_loss)
             if saves or meddles:
                 trainer.refresh()
-            if reports:
+            if reports and logs:
                 host.log_loss(model, step, batch_loss)
-    finally:
-        trainer.settle()
+    if ranks:
+        ranks.agree_to(step=False)
     average.report(step)
     if checkpoint_interval > 0:
         model.save_checkpoint(max_checkpoints_to_keep)
+    if ranks:
+        ranks.wait()  # so that any rank may read the checkpoint next
     host.logger.info("TIMING: model fitting took %0.3f s", time.perf_counter() - started)
     return average.latest

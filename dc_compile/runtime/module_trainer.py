@@ -1,9 +1,10 @@
-"""Train through the model's own module, on batches as stock prepares them."""
+"""Train with autograd and the model's own loss, on batches as the generator gives them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Generator, Iterable
+from contextlib import closing, nullcontext
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,9 +12,12 @@ from torch import Tensor
 
 from dc_compile.data.labels import missing_labels
 from dc_compile.errors import CompileError
-from dc_compile.host import datasets
+from dc_compile.host import datasets, modules
 from dc_compile.host import torch_model as host
-from dc_compile.runtime.module_path import leaving_no_trace
+from dc_compile.runtime import ahead, fused_update, interrupts
+from dc_compile.runtime.checked_code import leaving_no_trace
+from dc_compile.runtime.distributed import Ranks
+from dc_compile.runtime.routes import route_for
 from dc_compile.runtime.session import Session
 
 
@@ -29,29 +33,69 @@ def without_missing_labels(loss: Any, labels: Any, weights: Any) -> tuple[Any, A
     return masked, [np.where(missing, 0, labels[0])]
 
 
+class _Work(NamedTuple):
+    loss: Any
+    inputs: Any
+    labels: Any
+    weights: Any
+
+
 class ModuleTrainer:
     def __init__(
-        self, session: Session, model: Any, optimizer: Any, loss: Any, restore: bool
+        self,
+        session: Session,
+        model: Any,
+        optimizer: Any,
+        loss: Any,
+        restore: bool,
+        ranks: Ranks | None,
     ) -> None:
         self.session, self.model, self.optimizer, self.loss = session, model, optimizer, loss
-        self._restore = restore
+        self._restore, self._ranks = restore, ranks
+        self._route = route_for(session, model)
         self.watches_data = False  # set if a callback might edit the dataset
+        self.watched = False  # set if anything looks at the model between steps
 
-    def losses(self, generator: Iterable[Any]) -> Iterator[Tensor]:
+    def losses(self, generator: Iterable[Any]) -> Generator[Tensor, None, None]:
         """Take one step for each item asked for."""
+        dataset = host.dataset_behind(self.model, generator)
+        if dataset is not None:
+            self._route.vet(dataset)
         if self._vet_labels(generator):
             generator = host.tolerating_missing_classes(self.model, generator)
-        for number, batch in enumerate(generator):
+        if self._ranks:
+            generator = self._ranks.share(generator)
+
+        def prepare(numbered: tuple[int, Any]) -> _Work:
+            if dataset is None and numbered[0]:
+                self.refresh()  # a generator is the user's code, as a callback is
             self._restore_once()
-            with datasets.naming_batch(number):
-                loss = self._module_step(batch)
-            yield loss
+            with datasets.naming_batch(numbered[0]):
+                return self._prepared(numbered[1])
+
+        work = (prepare(each) for each in enumerate(generator))
+        if self._may_look_ahead(dataset):
+            work = ahead.prepared_ahead(enumerate(generator), prepare)
+        with self._route.naming(dataset), closing(work):
+            for each in work:
+                yield self._learn(each)
 
     def settle(self) -> None:
         """Called before a checkpoint, a callback or the user sees the model."""
 
     def refresh(self) -> None:
         """Called after anything may have changed the model."""
+        self._route.refresh()
+
+    def _may_look_ahead(self, dataset: Any) -> bool:
+        """Only where all that runs between steps is DeepChem's, and looks at no weight."""
+        if dataset is None or self.watched or self._ranks or self.session.has_family:
+            return False
+        return (
+            ahead.has_spare_core(self._route.device)
+            and host.prepares_from_data_alone(self.model)
+            and datasets.batches_as_stock(dataset)
+        )
 
     def _restore_once(self) -> None:
         if self._restore:
@@ -66,40 +110,70 @@ class ModuleTrainer:
             return False
         return datasets.has_missing_labels(dataset)
 
-    def _module_step(self, batch: Any) -> Tensor:
+    def _prepared(self, batch: Any) -> _Work:
         inputs, labels, weights = batch
-        loss_function, labels = without_missing_labels(self.loss, labels, weights)
-        inputs, labels, weights = host.prepare(self.model, (inputs, labels, weights))
-        scaler = self._scaler()
+        loss = self.loss
+        if not self._ranks:
+            loss, labels = without_missing_labels(loss, labels, weights)
+        inputs, labels, weights = self._route.prepare((inputs, labels, weights))
+        return _Work(loss, host.as_argument(inputs), labels, weights)
 
-        def backward() -> Tensor:
-            self.optimizer.zero_grad()
-            outputs = host.loss_outputs(self.model, self.model.model(inputs))
-            loss = loss_function(outputs, labels, weights)
-            (scaler.scale(loss) if scaler else loss).backward()
-            return loss.detach()
+    def _module_step(self, batch: Any) -> Tensor:
+        return self._learn(self._prepared(batch))
 
-        loss = self._surviving_the_compiler(backward)
+    def _loss_over_ranks(self, outputs: Any, labels: Any, weights: Any) -> Tensor:
+        assert self._ranks is not None
+        outputs, labels, weights = self._ranks.whole_batch(outputs, labels, weights)
+        arrays = [[tensor.cpu().numpy() for tensor in part] for part in (labels, weights)]
+        loss, mended = without_missing_labels(self.loss, *arrays)
+        return loss(outputs, host.label_tensors(self.model, mended, None)[0], weights)
+
+    def _backward(self, work: _Work, scaler: Any) -> Tensor:
+        session, ranks = self.session, self._ranks
+        if (
+            ranks
+            and not session.options.deferred
+            and modules.uses_batch_statistics(self.model.model)
+        ):
+            session.turn_compiler_off("batch norms exchange their statistics between the ranks")
+        self.optimizer.zero_grad()
+        with ranks.statistics() if ranks else nullcontext():
+            outputs = host.loss_outputs(self.model, self._route(work.inputs))
+        loss_function = self._loss_over_ranks if ranks else work.loss
+        loss = loss_function(outputs, work.labels, work.weights)
+        (scaler.scale(loss) if scaler else loss).backward()
+        return loss.detach()
+
+    def _learn(self, work: _Work) -> Tensor:
+        scaler, ranks = self._scaler(), self._ranks
+        if ranks:
+            ranks.agree_to(step=True)
+            ranks.make_lazy_parameters(lambda: self._route(work.inputs))
+        loss = self._surviving_the_compiler(work, scaler)
+        if ranks:
+            ranks.average_gradients(self.optimizer)
         if scaler:
+            interrupts.hold()
             scaler.step(self.optimizer)
             scaler.update()
         else:
-            self.optimizer.step()
+            fused_update.step(self.optimizer)
         return loss
 
-    def _surviving_the_compiler(self, backward: Callable[[], Tensor]) -> Tensor:
+    def _surviving_the_compiler(self, work: _Work, scaler: Any) -> Tensor:
         """A compiled backward is built late, and cannot be differentiated again."""
         session = self.session
         try:
-            return backward()
-        except RuntimeError as error:
+            return self._backward(work, scaler)
+        except Exception as error:
             in_use = session.compiled and not session.compiler_off and not session.family
-            if not in_use or isinstance(error, CompileError):
+            # The other ranks would not repeat their half of the exchange.
+            if not in_use or self._ranks or isinstance(error, CompileError):
                 raise
             session.compiler_off = True
             try:
-                with leaving_no_trace(self.model.model, torch.device(self.model.device)):
-                    loss = backward()
+                with leaving_no_trace(self.model.model, self._route.device):
+                    loss = self._backward(work, scaler)
             finally:
                 session.compiler_off = False
             session.compiler_failed(error)
@@ -110,5 +184,5 @@ class ModuleTrainer:
         if session.family or session.options.precision != "float16":
             return None
         if session.scaler is None:
-            session.scaler = torch.amp.GradScaler(torch.device(self.model.device).type)
+            session.scaler = torch.amp.GradScaler(self._route.device.type)
         return session.scaler

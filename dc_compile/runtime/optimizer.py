@@ -12,17 +12,14 @@ from torch.optim import optimizer as torch_optimizer
 
 from dc_compile.kernels import adam
 
+_HOOKED = "parameters or the optimizer have hooks, so the update runs outside the compiled step"
+_SPECIAL = ("maximize", "capturable", "differentiable", "fused")
 
-def obstacle_to_fusing(optimizer: Any, parameters: Sequence[Tensor]) -> str | None:
-    """Why the update cannot be part of the compiled step, if it cannot."""
+
+def obstacle_in(optimizer: Any) -> str | None:
+    """Why only the optimizer's own `step` will do, if that is so."""
     if type(optimizer) not in (torch.optim.Adam, torch.optim.AdamW):
         return f"{type(optimizer).__name__} updates outside the compiled step"
-    group = optimizer.param_groups[0]
-    members = set(map(id, group["params"]))
-    if len(optimizer.param_groups) > 1 or not all(
-        id(parameter) in members and parameter.requires_grad for parameter in parameters
-    ):
-        return "not all parameters are trained alike, so the update runs outside the compiled step"
     step = optimizer.__dict__.get("step")
     if (
         optimizer._optimizer_step_pre_hooks
@@ -30,18 +27,29 @@ def obstacle_to_fusing(optimizer: Any, parameters: Sequence[Tensor]) -> str | No
         or torch_optimizer._global_optimizer_pre_hooks
         or torch_optimizer._global_optimizer_post_hooks
         or (step is not None and not hasattr(step, "_wrapped_by_lr_sched"))
-        or any(p._backward_hooks or p._post_accumulate_grad_hooks for p in parameters)
     ):
-        return (
-            "parameters or the optimizer have hooks, so the update runs outside the compiled step"
-        )
-    if any(group.get(name) for name in ("maximize", "capturable", "differentiable", "fused")):
+        return _HOOKED
+    if any(group.get(name) for group in optimizer.param_groups for name in _SPECIAL):
         return "the optimizer has special settings, so it updates outside the compiled step"
     return None
 
 
-def kind_of(optimizer: Any) -> adam.Adam:
-    group = optimizer.param_groups[0]
+def obstacle_to_fusing(optimizer: Any, parameters: Sequence[Tensor]) -> str | None:
+    """Why the update cannot be part of the compiled step, if it cannot."""
+    if obstacle := obstacle_in(optimizer):
+        return obstacle
+    members = set(map(id, optimizer.param_groups[0]["params"]))
+    if len(optimizer.param_groups) > 1 or not all(
+        id(parameter) in members and parameter.requires_grad for parameter in parameters
+    ):
+        return "not all parameters are trained alike, so the update runs outside the compiled step"
+    if any(p._backward_hooks or p._post_accumulate_grad_hooks for p in parameters):
+        return _HOOKED
+    return None
+
+
+def kind_of(optimizer: Any, group: dict[str, Any] | None = None) -> adam.Adam:
+    group = group or optimizer.param_groups[0]
     decoupled = isinstance(optimizer, torch.optim.AdamW) or group.get("decoupled_weight_decay")
     decay = "decoupled" if decoupled else "coupled"
     return adam.Adam(decay if group["weight_decay"] else "none", bool(group["amsgrad"]))
@@ -89,20 +97,34 @@ class AdamState:
 
     def update(self, parameters: list[Tensor], grads: list[Tensor]) -> None:
         """Without the compiler: torch's own fused kernel."""
-        group, count = self._optimizer.param_groups[0], len(parameters)
-        fused = torch._fused_adamw_ if self.kind.decay == "decoupled" else torch._fused_adam_
-        fused(
-            parameters,
-            grads,
-            self.moments[:count],
-            self.moments[count : 2 * count],
-            self.moments[2 * count :],
-            [self._device_count.fill_(self._next_step())] * count,
-            lr=float(group["lr"]),
-            beta1=group["betas"][0],
-            beta2=group["betas"][1],
-            weight_decay=group["weight_decay"],
-            eps=group["eps"],
-            amsgrad=self.kind.amsgrad,
-            maximize=False,
-        )
+        counts = [self._device_count.fill_(self._next_step())] * len(parameters)
+        group = self._optimizer.param_groups[0]
+        fused_adam(self.kind, group, parameters, grads, self.moments, counts)
+
+
+def fused_adam(
+    kind: adam.Adam,
+    group: dict[str, Any],
+    parameters: list[Tensor],
+    grads: list[Any],
+    moments: list[Tensor],
+    counts: list[Tensor],
+) -> None:
+    """`moments` holds each kind for all parameters, then the next. `counts` include this step."""
+    size = len(parameters)
+    fused = torch._fused_adamw_ if kind.decay == "decoupled" else torch._fused_adam_
+    fused(
+        parameters,
+        grads,
+        moments[:size],
+        moments[size : 2 * size],
+        moments[2 * size :],
+        counts,
+        lr=float(group["lr"]),
+        beta1=float(group["betas"][0]),
+        beta2=float(group["betas"][1]),
+        weight_decay=group["weight_decay"],
+        eps=group["eps"],
+        amsgrad=kind.amsgrad,
+        maximize=False,
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -26,10 +26,8 @@ _BLOCK_MOLECULES, _BLOCK_BATCHES = 1024, 128
 
 
 class PackedTrainer(ModuleTrainer):
-    def __init__(
-        self, session: Session, model: Any, optimizer: Any, loss: Any, restore: bool
-    ) -> None:
-        super().__init__(session, model, optimizer, loss, restore)
+    def __init__(self, session: Session, model: Any, *arguments: Any) -> None:
+        super().__init__(session, model, *arguments)
         assert session.family is not None
         self._family = session.family
         self._binding = session.bind(model)
@@ -40,8 +38,11 @@ class PackedTrainer(ModuleTrainer):
         self._step: Any = None
         self._step_identity: object = None
 
-    def losses(self, generator: Iterable[Any]) -> Iterator[Tensor]:
+    def losses(self, generator: Iterable[Any]) -> Generator[Tensor, None, None]:
         model = self.model
+        if self._ranks:
+            self._vet_labels(generator)
+            generator = self._ranks.share(generator)
         request = host.request_behind(model, generator, self._family.model_class)
         if request is None or not self._family.reads_datasets(model):
             self._vet_labels(generator)
@@ -154,7 +155,7 @@ class PackedTrainer(ModuleTrainer):
 
     def _fuses_loss(self, binding: Binding, y: Any, w: Any) -> bool:
         built_in = type(host.built_in_loss(self.loss)) is binding.loss_class
-        return built_in and binding.objective.understands(y, w)
+        return built_in and not self._ranks and binding.objective.understands(y, w)
 
     def _vet(self, binding: Binding, y: Any, w: Any) -> None:
         if self._fuses_loss(binding, y, w):
@@ -193,8 +194,10 @@ class PackedTrainer(ModuleTrainer):
     def _loss_of(self, y: Any, w: Any, rows: slice, output: Tensor) -> Tensor:
         assert self._binding is not None
         labels, weights = ([None if part is None else part[rows]] for part in (y, w))
-        loss, labels = without_missing_labels(self.loss, labels, weights)
         outputs = host.loss_outputs(self.model, self._family.outputs(self._binding, output))
+        if self._ranks:
+            return self._loss_over_ranks(outputs, *host.label_tensors(self.model, labels, weights))
+        loss, labels = without_missing_labels(self.loss, labels, weights)
         return loss(outputs, *host.label_tensors(self.model, labels, weights))
 
     def _obstacle(self, binding: Binding) -> str | None:
@@ -223,7 +226,7 @@ class PackedTrainer(ModuleTrainer):
         assert runner is not None and binding is not None
         if not fused_loss:
             self.session.note("the loss and the update run outside the compiled code")
-            self._step = steps.AutogradStep(runner, binding, self.optimizer)
+            self._step = steps.AutogradStep(runner, binding, self.optimizer, self._ranks)
         else:
             obstacle = self._obstacle(binding)
             if not obstacle and optimizer.steps_differ(self.optimizer, binding.parameters):

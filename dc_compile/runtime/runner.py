@@ -17,7 +17,7 @@ from dc_compile.data.columns import Column
 from dc_compile.errors import CompileError
 from dc_compile.families.base import Binding, Packer
 from dc_compile.kernels.tasks import Backward, Forward, Step, Task, Tensors
-from dc_compile.runtime import transfer
+from dc_compile.runtime import interrupts, transfer
 from dc_compile.runtime.agreement import agree
 from dc_compile.runtime.randomness import keeping_random_state
 from dc_compile.runtime.session import Session
@@ -44,6 +44,7 @@ class Runner:
         self.cuda_graphs = compiles and backends.uses_cuda_graphs(options, self.device)
         self._packer: Packer = binding.packer
         self._bucketed = compiles and backends.needs_buckets(options, self.device)
+        self._ahead_of_time = programs.builds_ahead(options, self.device)
         self.native_packing = None
         if compiles and options.uses_inductor:
             start = time.perf_counter()
@@ -63,7 +64,7 @@ class Runner:
         sizes = next(column.lengths for column in columns if column.axis == "molecules").tolist()
         if self._bucketed:
             return self._in_buckets(columns, sizes, batch_size)
-        if self.compiles and not programs.builds_ahead(self._options, self.device):
+        if self.compiles and not self._ahead_of_time:
             # Dynamo would compile anew for each axis of length 0 or 1.
             least = self._packer.room(2, 2)
             columns = [buckets.padded(c, np.maximum(c.lengths, least[c.axis])) for c in columns]
@@ -99,6 +100,8 @@ class Runner:
             except _CompilerFailed as failure:
                 self.session.compiler_failed(failure.error)
                 self.compiles = False
+        if isinstance(task, Step):
+            interrupts.hold()
         return (replace(task, layout=batch.layout) if batch.layout else task)(held, inputs)
 
     def _run_compiled(
@@ -109,11 +112,15 @@ class Runner:
             latest = self._latest = task, batch.layout, self._program(task, held, batch, inputs)
         if self.cuda_graphs:
             torch.compiler.cudagraph_mark_step_begin()
+        updates, writes = isinstance(task, Step), None
+        if updates:
+            interrupts.hold()
+            writes = None if self._ahead_of_time else _writes(held)
         try:
             results = latest[2](held, inputs)
         except Exception as error:
-            # A recompilation fails before any of the step has run.
-            if just_in_time.is_compiler_error(error):
+            # An update that has begun cannot be made again. A recompilation fails before that.
+            if not updates or writes == _writes(held) or just_in_time.is_compiler_error(error):
                 raise _CompilerFailed(error) from error
             raise
         self.session.compiled = True
@@ -148,6 +155,10 @@ class Runner:
             parameters = held[:-1] if task.kernels.precision == "float16" else held
             example += Forward(network=task.network, kernels=task.kernels)(parameters, example)
         return example
+
+
+def _writes(tensors: Tensors) -> int:
+    return sum(tensor._version for tensor in tensors)
 
 
 class _CompilerFailed(Exception):

@@ -14,6 +14,9 @@ from dc_compile.compiler import backends, hardware
 from dc_compile.errors import CompileError, CompileWarning, Unsupported
 from dc_compile.families import family_of
 from dc_compile.families.base import Binding
+from dc_compile.families.forward import ForwardFamily
+from dc_compile.host import modules
+from dc_compile.host import torch_model as host
 from dc_compile.options import CompileOptions
 from dc_compile.runtime.deferral import Ledger
 from dc_compile.status import CompileStatus
@@ -35,15 +38,20 @@ def _warn(message: str) -> None:
 class Session:
     def __init__(self, model: Any, options: CompileOptions) -> None:
         self.options = options
-        self.family = family_of(model)
+        family = family_of(model)
+        # The first kind owns the whole step, the second only the forward.
+        self.family = None if isinstance(family, ForwardFamily) else family
+        self.forward_family = family if isinstance(family, ForwardFamily) else None
+        self.has_family = family is not None
         self.reasons: list[str] = []
         self.ledger = Ledger()
         self.compiler_off = False
-        self.packs = self.family is not None  # as of the latest look at the model
+        self.packs = self.has_family  # as of the latest look at the model
         self.mismatch: str | None = None  # how the packed path failed its check against stock
         self.checked: set[Hashable] = set()
         self.scaler: Any = None  # float16's loss scale
         self.fits_running = 0
+        self.needs_gradients = False  # in prediction, as an error has shown
         self._forget_code()
 
     def _forget_code(self) -> None:
@@ -64,31 +72,36 @@ class Session:
         """Check all that can be known before any data comes. Changes nothing in the model."""
         device = torch.device(model.device)
         backends.check_packages(options, device)
-        if options.distributed:
-            raise CompileError(
-                "distributed=True is not available in this version. Leave it out to train in one "
-                "process."
-            )
         session = cls(model, options)
         if session.family:
             session.family.check(model)
         if problem := backends.missing_cxx(options, device):
             if options.names_a_compiler or not options.deferred:
                 raise CompileError(f"{problem}.")
-            session.turn_compiler_off(problem)
+            if session.family:
+                session.turn_compiler_off(problem)
         if session.family:
             session.bind(model)
         elif options.deferred:
-            session.note("the compiler is left out: on the generic path it seldom repays its cost")
+            session.note("the compiler is left out: on this path it does not repay its cost")
+        if session.forward_family:
+            session.plan(model)
+            if session.forward_family.notice:
+                session.tell(session.forward_family.notice)
         if options.precision != "float32" and not hardware.speeds_up(options.precision, device):
             message = f"this {device.type.upper()} lacks {options.precision} matrix instructions"
-            _warn(f'{message}, so precision="float32" will be faster.')
-            session.note(message)
+            session.tell(f'{message}, so precision="float32" will be faster')
         return session
 
     def note(self, reason: str) -> None:
         if reason not in self.reasons:
             self.reasons.append(reason)
+
+    def tell(self, reason: str) -> None:
+        """Warn once of something that is no fallback."""
+        if reason not in self.reasons:
+            _warn(f"{reason}.")
+            self.note(reason)
 
     def fall_back(self, reason: str, instead: str) -> None:
         """Warn once, or raise if the user asked for that."""
@@ -104,7 +117,7 @@ class Session:
         self.fall_back(str(reason), "the stock module runs, at stock's speed")
 
     def turn_compiler_off(self, reason: str) -> None:
-        self.fall_back(reason, f"the model runs {'packed but ' * bool(self.family)}uncompiled")
+        self.fall_back(reason, f"the model runs {'packed but ' * self.has_family}uncompiled")
         self.compiler_off = True
 
     def compiler_failed(self, error: Exception) -> None:
@@ -131,6 +144,28 @@ class Session:
         self.packs = True
         return binding
 
+    def plan(self, model: Any) -> tuple[Any, Hashable]:
+        """The same for a forward family: its plan and the architecture, or None for each."""
+        assert self.forward_family is not None
+        try:
+            if self.mismatch:
+                raise Unsupported(self.mismatch)
+            if not host.prepares_as_stock(model):
+                raise Unsupported("_prepare_batch is overridden")
+            if (kind := torch.device(model.device).type) not in ("cpu", "cuda"):
+                raise Unsupported(f"the packed path does not run on {kind}")
+            architecture = modules.architecture(model.model, self.forward_family.modules)
+            try:
+                plan = self.forward_family.bind(model)
+            except (AttributeError, LookupError, TypeError) as error:
+                raise Unsupported("the layers are not as DeepChem builds them") from error
+        except Unsupported as reason:
+            self.packs = False
+            self.use_stock(reason)
+            return None, None
+        self.packs = True
+        return plan, architecture
+
     def compiles(self, purpose: str, molecules: int, batch_size: int) -> bool:
         """Whether a call that announces this much work uses the compiler."""
         if self.compiler_off:
@@ -142,10 +177,11 @@ class Session:
     @property
     def status(self) -> CompileStatus:
         programs = {id(program): program for program in list(self.programs.values())}
-        waits = self.packs and self.options.deferred and not self.ledger.switched
-        runs_stock = self.compiler_off or (self.family is not None and not self.packs)
+        family = (self.family or self.forward_family) if self.packs else None
+        waits = bool(self.family and family and self.options.deferred and not self.ledger.switched)
+        runs_stock = self.compiler_off or (self.has_family and not self.packs)
         return CompileStatus(
-            family=self.family.name if self.family and self.packs else "generic",
+            family=family.name if family else "generic",
             compiled=self.compiled and not runs_stock,
             graphs=sum(program.graphs for program in programs.values()),
             compile_seconds=self.compile_seconds,

@@ -13,6 +13,8 @@ from dc_compile.families.base import Binding
 from dc_compile.host import torch_model as host
 from dc_compile.kernels import scaling
 from dc_compile.kernels.tasks import Backward, Forward, Gradients, Step
+from dc_compile.runtime import fused_update, interrupts
+from dc_compile.runtime.distributed import Ranks
 from dc_compile.runtime.optimizer import AdamState
 from dc_compile.runtime.runner import Batch, Runner
 from dc_compile.runtime.transfer import upload
@@ -60,6 +62,7 @@ class FusedStep(_PackedStep):
             loss, *self._grads = runner.run(self._task, [*self._held, rates], batch)
         else:
             loss, *self._grads = runner.run(self.gradients, self.weights, batch)
+            interrupts.hold()
             self._state.update(self.weights, self._grads)
         self._state.count(1)
         return loss
@@ -98,7 +101,7 @@ class GradientStep(_PackedStep):
         # Through autograd, so that hooks run and gradients accumulate as in stock.
         torch.autograd.backward([root for root, _ in roots], [grad for _, grad in roots])
         if finite:
-            self.optimizer.step()
+            fused_update.step(self.optimizer)
         return loss
 
 
@@ -125,15 +128,22 @@ class _PackedForward(torch.autograd.Function):
 class AutogradStep(_PackedStep):
     """Any loss function, between the packed forward and backward."""
 
-    def __init__(self, runner: Runner, binding: Binding, optimizer: Any) -> None:
+    def __init__(
+        self, runner: Runner, binding: Binding, optimizer: Any, ranks: Ranks | None
+    ) -> None:
         super().__init__(runner, binding, optimizer)
+        self._ranks = ranks
         self.forward = Forward(**self.shared)
         self.finite: Tensor | bool = True
 
     def __call__(self, batch: Batch, loss_of: Callable[[Tensor], Tensor]) -> Tensor:
+        if self._ranks:
+            self._ranks.agree_to(step=True)
         self.optimizer.zero_grad()
         loss = loss_of(_PackedForward.apply(self, batch, *self.binding.parameters))
         loss.backward()
+        if self._ranks:
+            self._ranks.average_gradients(self.optimizer)
         if self.finite:
-            self.optimizer.step()
+            fused_update.step(self.optimizer)
         return loss.detach()

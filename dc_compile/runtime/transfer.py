@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,8 +17,20 @@ from dc_compile.data.sparse import lengths_of, offsets_of, spans
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
     if device.type == "cpu":
-        return torch.from_numpy(array)
+        # Torch refuses negative strides, and warns of an array that it may not write to.
+        usable = array.flags.writeable and min(array.strides, default=0) >= 0
+        return torch.from_numpy(array if usable else array.copy())
     return _upload_joined([array], device).view(array.shape)
+
+
+def as_stock(arrays: Iterable[Any] | None, device: torch.device) -> list[Tensor]:
+    """The tensors that `TorchModel._prepare_batch` would make."""
+    given = () if arrays is None else arrays
+    narrowed = [a.astype(np.float32) if a.dtype == np.float64 else a for a in given]
+    return [
+        upload(a, device) if type(a) is np.ndarray else torch.as_tensor(a, device=device)
+        for a in narrowed
+    ]
 
 
 def _upload_joined(arrays: Sequence[np.ndarray], device: torch.device) -> Tensor:

@@ -24,7 +24,7 @@ def undeferred_options(model: Any) -> CompileOptions:
     """The model's own options, or else the defaults, set to compile at the first call."""
     require_torch_model(model)
     session = getattr(model, "_compile_session", None)
-    options = session.options if session else CompileOptions()
+    options = replace(session.options, distributed=False) if session else CompileOptions()
     # Without a C++ compiler, a bare `compile()` runs packed. So then does the copy.
     lacking = backends.missing_cxx(options, torch.device(model.device))
     return options if lacking else replace(options, defer=False)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 
 from dc_compile.families import family_of
+from dc_compile.families.switched import SwitchedFamily
 from dc_compile.host.datasets import in_memory, with_finite_labels
 from dc_compile.options import require_count
 from dc_compile.status import CompileStatus
@@ -54,6 +57,13 @@ def _difference(got: Sequence[Any], wanted: Sequence[Any]) -> float:
     return float(np.abs(left - right).max() / (np.abs(right).max() or 1))
 
 
+class _WithoutDropout(TorchFunctionMode):
+    """For a forward that calls the function, with a rate that no module holds."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0] if func is torch.nn.functional.dropout else func(*args, **(kwargs or {}))
+
+
 def _observe(model: Any, dataset: Any) -> list[list[Any]]:
     for module in model.model.modules():
         if isinstance(module, torch.nn.modules.dropout._DropoutNd):
@@ -67,7 +77,11 @@ def _observe(model: Any, dataset: Any) -> list[list[Any]]:
             found = [p.grad for p in trained.model.parameters() if p.grad is not None]
             gradients.extend(grad.detach().to_dense().cpu().numpy().copy() for grad in found)
 
-    with seeded(0, torch.device(model.device)):
+    masks_differ = isinstance(family_of(model), SwitchedFamily)
+    with (
+        seeded(0, torch.device(model.device)),
+        _WithoutDropout() if masks_differ else nullcontext(),
+    ):
         before = model.predict(dataset)
         model.fit(
             dataset,

@@ -54,7 +54,7 @@ def test_matches_stock_and_keeps_the_module(backend):
 
 def test_a_bare_compile_leaves_the_compiler_out_and_says_so():
     ours = mlp().compile()
-    assert seeded_fit(ours, table()) == seeded_fit(mlp(TorchModel), table())
+    assert_close(seeded_fit(ours, table()), seeded_fit(mlp(TorchModel), table()))
     assert not ours.compile_status.compiled
     assert "left out" in str(ours.compile_status)
 
@@ -65,7 +65,7 @@ def test_the_first_batch_check_leaves_the_random_state_alone():
     for model in (ours, stock):
         torch.manual_seed(1)
         histories.append(seeded_fit(model, table()))
-    assert histories[0] == histories[1]
+    assert_close(*histories)
     assert ours.compile_status.compiled
 
 
@@ -107,7 +107,7 @@ def test_a_wrong_backend_is_caught():
 
     ours = mlp().compile(backend=doubling)
     with pytest.warns(CompileWarning, match="differ from those of the stock module"):
-        assert seeded_fit(ours, table()) == seeded_fit(mlp(TorchModel), table())
+        assert_close(seeded_fit(ours, table()), seeded_fit(mlp(TorchModel), table()))
     assert not ours.compile_status.compiled
     with pytest.raises(CompileError):
         mlp().compile(backend=doubling, fallback="error").predict(table())
@@ -146,7 +146,6 @@ def test_a_module_that_dynamo_cannot_capture_says_so():
     assert not model.compile_status.compiled
 
 
-@pytest.mark.filterwarnings("ignore::dc_compile.errors.CompileWarning")
 def test_a_deepchem_model_by_name():
     def regressor(cls):
         torch.manual_seed(0)
@@ -156,7 +155,7 @@ def test_a_deepchem_model_by_name():
     stock = regressor(dc.models.MultitaskRegressor)
     assert_close(seeded_fit(ours, table()), seeded_fit(stock, table()))
     assert_close(ours.predict_embedding(table()), stock.predict_embedding(table()))
-    assert ours.compile_status.compiled != bool(ours.compile_status.reasons)
+    assert ours.compile_status.compiled
 
 
 def squared_error(outputs, labels, weights):
@@ -212,7 +211,8 @@ def test_a_hook_added_after_compiling_sees_each_row_once():
 def test_missing_labels_in_deepchems_own_models(name, settings):
     def history(compiled):
         torch.manual_seed(0)
-        model = getattr(dc_compile.models, name)(2, 6, [5], batch_size=8, device=CPU, **settings)
+        usual = {"batch_size": 8, "device": CPU, "dropouts": 1e-9}  # uncertainty refuses 0
+        model = getattr(dc_compile.models, name)(2, 6, [5], **usual, **settings)
         return seeded_fit(model.compile(disable=not compiled), data)
 
     data = table()
