@@ -2,14 +2,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+DEV_VENV ?= $(VENV)-dev
+DEV_READY := $(DEV_VENV)/.ready
+SITE := lib/python3.11/site-packages
 
-.PHONY: demo test quick lint
+.PHONY: demo test test-dev quick lint
 
 demo: $(READY)
 	$(BIN)/dc-compile benchmark
 
 test: lint
 	$(BIN)/pytest
+	$(MAKE) test-dev
+
+# The core tests on DeepChem's development build. The layers left out do not touch DeepChem.
+test-dev: $(DEV_READY)
+	$(DEV_VENV)/bin/python -m pytest -m "not slow" $(addprefix --ignore=tests/,compiler data kernels)
 
 quick: lint
 	$(BIN)/pytest -m "not slow"
@@ -24,5 +32,12 @@ $(READY): setup.cfg constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info[:2] == (3, 11) else "The tested versions need Python 3.11: run make with PYTHON=python3.11.")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt torch==2.13.0
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[examples,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[examples,dgl,dev]"
+	touch $@
+
+# A layer over the first environment, which lends it torch and all else that need not differ.
+$(DEV_READY): $(READY) constraints-dev.txt
+	$(BIN)/python -m venv --clear --without-pip $(DEV_VENV)
+	echo "import site; site.addsitedir('$(abspath $(VENV))/$(SITE)')" > $(DEV_VENV)/$(SITE)/base.pth
+	$(DEV_VENV)/bin/python -m pip install --quiet --no-deps --requirement constraints-dev.txt
 	touch $@
