@@ -5,6 +5,8 @@ READY := $(VENV)/.ready
 DEV_VENV ?= $(VENV)-dev
 DEV_READY := $(DEV_VENV)/.ready
 SITE := lib/python3.11/site-packages
+CORE_TESTS := tests/contract tests/host tests/test_mixin.py \
+	$(addprefix tests/runtime/test_,checkpoints.py fit.py predict.py)
 
 .PHONY: demo test test-dev quick lint
 
@@ -15,9 +17,9 @@ test: lint
 	$(BIN)/pytest
 	$(MAKE) test-dev
 
-# The core tests on DeepChem's development build. The layers left out do not touch DeepChem.
+# The core tests on DeepChem's development build.
 test-dev: $(DEV_READY)
-	$(DEV_VENV)/bin/python -m pytest -m "not slow" $(addprefix --ignore=tests/,compiler data kernels)
+	$(DEV_VENV)/bin/python -m pytest -m "not slow" $(CORE_TESTS)
 
 quick: lint
 	$(BIN)/pytest -m "not slow"

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-@pytest.fixture(params=["DMPNNModel", "MultitaskRegressor", "TextCNNModel"])
+@pytest.fixture(params=["DMPNNModel", "GCNModel", "TextCNNModel"])
 def entry(request):
     return ZOO[request.param]
 
@@ -72,7 +72,8 @@ def test_lightning_trains_and_predicts_as_with_stock(entry, backend, tmp_path):
 
     stock, model = entry.build(), ours(entry).compile(backend=backend)
     data = on_disk(entry.data(8), [8])  # the only kind of dataset that it takes
-    untrained = model.predict(data)
+    untrained = stock.predict(data)
+    assert_close(model.predict(data), untrained)
     predictions = trained_predictions(model)
     assert_close(predictions, trained_predictions(stock))
     assert_same_weights(model, stock)
