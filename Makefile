@@ -8,21 +8,25 @@ SITE := lib/python3.11/site-packages
 CORE_TESTS := tests/contract tests/host tests/test_mixin.py \
 	$(addprefix tests/runtime/test_,checkpoints.py fit.py predict.py)
 
+# Two processes, whose idle threads sleep: spinning, they would take each other's cores.
+PARALLEL := --numprocesses 2 --dist loadfile
+test test-dev quick: export OMP_WAIT_POLICY := PASSIVE
+
 .PHONY: demo test test-dev quick lint
 
 demo: $(READY)
 	$(BIN)/dc-compile benchmark
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest $(PARALLEL)
 	$(MAKE) test-dev
 
 # The core tests on DeepChem's development build.
 test-dev: $(DEV_READY)
-	$(DEV_VENV)/bin/python -m pytest -m "not slow" $(CORE_TESTS)
+	$(DEV_VENV)/bin/python -m pytest $(PARALLEL) -m "not slow" $(CORE_TESTS)
 
 quick: lint
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest $(PARALLEL) -m "not slow"
 
 lint: $(READY)
 	$(BIN)/ruff check .

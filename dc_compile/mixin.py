@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
@@ -87,9 +86,8 @@ class CompileMixin:
         if distributed and not disable:
             require_launcher(precision)
         session = None if disable else Session.start(self, chosen)
-        for name in ("fit_generator", "_predict") if session else ():
-            if session and _stops_short(type(self), name):
-                session.tell(f"{name} is overridden without calling super(), so it runs as it is")
+        if session:
+            hooks.report_own_loops(session, type(self), CompileMixin)
         self._compile_session = session
         return self
 
@@ -112,18 +110,11 @@ class CompileMixin:
             return stock(*args, **kwargs)
         return hooks.fit_generator(self._compile_session, self, stock, *args, **kwargs)
 
-    def _predict(
-        self,
-        generator: Iterable[Any],
-        transformers: Sequence[Any],
-        uncertainty: bool,
-        other_output_types: Any,
-    ) -> Any:
+    def _predict(self, *args: Any, **kwargs: Any) -> Any:
         stock = super()._predict  # type: ignore[misc]
-        arguments = generator, transformers, uncertainty, other_output_types
         if self._compile_session is None:
-            return stock(*arguments)
-        return hooks.predict_batches(self._compile_session, self, stock, *arguments)
+            return stock(*args, **kwargs)
+        return hooks.predict_batches(self._compile_session, self, stock, *args, **kwargs)
 
     def save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
         """DeepChem's `save_checkpoint`. In a distributed job, only rank 0 writes."""
@@ -142,15 +133,6 @@ class CompileMixin:
         inherited(state)
         self._compile_session = copy.deepcopy(self._compile_session)  # for a shallow copy too
         host.claim_own_directory(self)
-
-
-def _stops_short(cls: type, name: str) -> bool:
-    """Whether an override above the mixin never names the method, and so cannot reach ours."""
-    above = cls.__mro__[: cls.__mro__.index(CompileMixin)]
-    codes = [
-        getattr(inspect.unwrap(vars(c)[name]), "__code__", None) for c in above if name in vars(c)
-    ]
-    return any(code and name not in code.co_names for code in codes)
 
 
 def require_torch_model(model: object) -> None:

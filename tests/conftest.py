@@ -11,7 +11,9 @@ import_quietly()
 @pytest.fixture(scope="session", autouse=True)
 def cache_home(tmp_path_factory):
     """An empty cache, unless DC_COMPILE_TEST_CACHE names one to keep between runs."""
-    home = os.environ.get("DC_COMPILE_TEST_CACHE") or tmp_path_factory.mktemp("cache")
+    run = tmp_path_factory.getbasetemp()
+    run = run.parent if "PYTEST_XDIST_WORKER" in os.environ else run  # the workers share it
+    home = os.environ.get("DC_COMPILE_TEST_CACHE") or run / "cache"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(home))
         yield home

@@ -106,7 +106,7 @@ def test_compiling_twice():
         ({"max_packed_bytes": 0}, ValueError, "1 or more"),
         ({"backend": "tvm"}, CompileError, "pip install apache-tvm"),
         ({"backend": "openxla"}, CompileError, "pip install torch_xla"),
-        ({"distributed": True}, CompileError, "not available"),
+        ({"distributed": True}, CompileError, "torchrun"),
     ],
 )
 def test_refused_arguments_leave_the_model_as_it_was(arguments, error, message):

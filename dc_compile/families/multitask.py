@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import inspect
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from deepchem.models.fcnet import MultitaskClassifier, MultitaskRegressor
 from torch import Tensor
+from torch.nn import functional
 
 from dc_compile.errors import Unsupported
 from dc_compile.families.switched import SwitchedFamily, features_and_switch
 from dc_compile.host import modules
+from dc_compile.kernels import sparse_linear
 from dc_compile.kernels.layers import dropout
 
 _DENSEST = 0.06  # share of the features that may be set, for the sparse product to win
@@ -33,35 +34,20 @@ class _Plan(NamedTuple):
 
 
 class _Batch(NamedTuple):
-    dense: Any  # None where the sparse form is all that is needed
-    sparse: tuple[Any, Any, Any] | None  # the columns, the rows' starts and the values
+    dense: Any  # or None, and then the features are in the bags
+    forward_bags: sparse_linear.Bags | None
+    backward_bags: sparse_linear.Bags | None  # None in prediction
     drops_out: bool
-
-
-def _sparse_product(transposed: Tensor, sparse: tuple[Tensor, Tensor, Tensor]) -> Tensor:
-    return torch.embedding_bag(transposed, sparse[0], sparse[1], False, 0, False, sparse[2])[0]
-
-
-class _SparseLinear(torch.autograd.Function):
-    """The weights' gradient is dense, and transposing a sparse product's would cost as much."""
-
-    @staticmethod
-    def forward(ctx: Any, weight: Tensor, dense: Tensor, *sparse: Tensor) -> Tensor:
-        ctx.save_for_backward(dense)
-        return _sparse_product(weight.detach().t().contiguous(), sparse)  # type: ignore[arg-type]
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return grad.t() @ ctx.saved_tensors[0], None, None, None, None
 
 
 def _first_layer(plan: _Plan, batch: _Batch) -> Tensor:
     layer = plan.layers[0]
-    if batch.sparse is None:
+    if batch.forward_bags is None:
         return layer(batch.dense)
-    if batch.dense is None:
-        return _sparse_product(plan.kept[0], batch.sparse).add_(layer.bias)
-    return _SparseLinear.apply(layer.weight, batch.dense, *batch.sparse) + layer.bias
+    if batch.backward_bags is None:
+        return sparse_linear.product(plan.kept[0], batch.forward_bags, layer.bias)
+    bags = (*batch.forward_bags, *batch.backward_bags)
+    return sparse_linear.SparseLinear.apply(layer.weight, layer.bias, *bags)
 
 
 class MultitaskFamily(SwitchedFamily):
@@ -72,7 +58,9 @@ class MultitaskFamily(SwitchedFamily):
     def bind(self, model: Any) -> _Plan:
         module = model.model
         # DeepChem keeps these settings nowhere but in the closure of the module's forward.
-        given = inspect.getclosurevars(type(module).forward).nonlocals
+        forward = type(module).forward
+        cells = zip(forward.__code__.co_freevars, forward.__closure__ or (), strict=True)
+        given = {name: cell.cell_contents for name, cell in cells}
         sizes = [layer.out_features for layer in module.layers]
         per_layer = [given.get(name, ()) for name in ("dropouts", "activation_fns")]
         if not sizes or sizes != list(given.get("layer_sizes", ())):
@@ -101,16 +89,19 @@ class MultitaskFamily(SwitchedFamily):
         if (switch is None) == (plan.drops_out is None):
             raise Unsupported("a batch's inputs are not those of the model's default_generator")
         layer, drops_out = plan.layers[0], bool(switch or plan.drops_out)
-        sparse = None
         fits = features.ndim == 2 and features.shape[1] == layer.in_features
         skips = plan.residual and layer.in_features == layer.out_features
-        if plan.on_cpu and fits and not skips and len(features) >= _FEWEST_ROWS:
-            sparse = _sparse_rows(features)
-        if sparse and not torch.is_grad_enabled():
-            if not plan.kept:
-                plan.kept.append(layer.weight.detach().t().contiguous())
-            return _Batch(None, sparse, drops_out)
-        return _Batch(features.astype(np.float32, copy=False), sparse, drops_out)
+        suits = plan.on_cpu and fits and not skips and len(features) >= _FEWEST_ROWS
+        entries = _sparse_entries(features) if suits else None
+        if entries is None:
+            return _Batch(features.astype(np.float32, copy=False), None, None, drops_out)
+        shape = *features.shape, sparse_linear.blocks_for(layer.out_features)
+        bags = sparse_linear.forward_bags(*entries, shape)
+        if torch.is_grad_enabled():
+            return _Batch(None, bags, sparse_linear.backward_bags(*entries, shape), drops_out)
+        if not plan.kept:
+            plan.kept.append(sparse_linear.table_of(layer.weight))
+        return _Batch(None, bags, None, drops_out)
 
     @staticmethod
     def forward(plan: _Plan, batch: _Batch) -> list[Tensor]:
@@ -121,7 +112,9 @@ class MultitaskFamily(SwitchedFamily):
             if plan.residual and layer.in_features == layer.out_features:
                 y = x + y
             x, activation = y, plan.activations[number]
-            if activation is not None:
+            if activation is functional.relu and not plan.residual and not y.requires_grad:
+                y = y.relu_()
+            elif activation is not None:
                 y = activation(y)
         values = plan.output(y).reshape(-1, *plan.shape)
         if plan.drops_out is not None:
@@ -135,12 +128,17 @@ class MultitaskFamily(SwitchedFamily):
         return all(map(modules.is_elementwise, plan.activations))
 
 
-def _sparse_rows(features: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+def _is_set(features: np.ndarray) -> np.ndarray:
+    if features.flags.c_contiguous and features.flags.writeable:
+        return torch.from_numpy(features).bool().numpy()  # on all cores
+    return features != 0
+
+
+def _sparse_entries(features: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     if np.count_nonzero(features[0]) > 4 * _DENSEST * features.shape[1]:
         return None
-    places = np.flatnonzero(features != 0)
+    places = np.flatnonzero(_is_set(features))
     if not 1 < len(places) <= _DENSEST * features.size:
         return None
-    rows, columns = np.divmod(places, features.shape[1])
-    starts = rows.searchsorted(np.arange(len(features)))
-    return columns, starts, features[rows, columns].astype(np.float32)
+    rows = places // features.shape[1]
+    return rows, places - rows * features.shape[1], features.take(places).astype(np.float32)

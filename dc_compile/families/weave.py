@@ -102,9 +102,9 @@ class WeaveFamily(ForwardFamily):
                 raise Unsupported("a batch's atoms and pairs are not in the featurizer's order")
         if not np.array_equal(owners, firsts):
             raise Unsupported("a batch's pairs do not belong to their first atoms")
-        features = (each.astype(np.float32, copy=False) for each in (atoms, pairs))
+        atoms, pairs = (each.astype(np.float32, copy=False) for each in (atoms, pairs))
         return _Batch(
-            *features, firsts, seconds, molecules.astype(np.int64), np.bincount(molecules)
+            atoms, pairs, firsts, seconds, molecules.astype(np.int64), np.bincount(molecules)
         )
 
     @staticmethod

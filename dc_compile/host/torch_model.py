@@ -101,9 +101,9 @@ def dataset_given(model: TorchModel, generator: Any) -> Any:
 def generator_over(model: TorchModel, generator: Any, dataset: Any) -> Any:
     """An untouched generator, made again for another dataset."""
     given = arguments_given(model, generator) | {"dataset": dataset}
-    parameters = inspect.signature(model.default_generator).parameters
-    chosen: Any = {name: given[name] for name in parameters}
-    call = inspect.BoundArguments(inspect.signature(model.default_generator), chosen)
+    signature = inspect.signature(model.default_generator)
+    chosen: Any = {name: given[name] for name in signature.parameters}
+    call = inspect.BoundArguments(signature, chosen)
     return model.default_generator(*call.args, **call.kwargs)
 
 
@@ -144,10 +144,14 @@ class StandIn:
 
 
 def unbound_for_stand_in(method: Any) -> Callable[..., Any] | None:
-    """The function of a method of DeepChem's, unless it calls `super()`, which needs the model."""
+    """The function of a usual `_predict` of DeepChem's. One that calls `super()` is not."""
     function = getattr(method, "__func__", None)
     usable = function and is_deepchems(function) and not function.__code__.co_freevars
-    return function if usable else None
+    return function if usable and _takes(function) == _takes(TorchModel._predict) else None
+
+
+def _takes(function: Any) -> tuple[str, ...]:
+    return function.__code__.co_varnames[: function.__code__.co_argcount]
 
 
 def tolerating_missing_classes(model: TorchModel, generator: Any) -> Any:

@@ -22,8 +22,7 @@ def dropout(x: Tensor, rate: float) -> Tensor:
     words = torch.empty(x.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
     mask = torch.empty_like(x)
     draws = words.view(torch.int16).as_strided(mask.shape, mask.stride())
-    mask.copy_(draws).ge_(dropped - 2**15).mul_(2**16 / (2**16 - dropped))
-    return x * mask
+    return x * mask.copy_(draws).ge_(dropped - 2**15).mul_(2**16 / (2**16 - dropped))
 
 
 def dropout_of(module: torch.nn.Dropout, x: Tensor) -> Tensor:

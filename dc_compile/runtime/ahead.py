@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import random
 import time
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+
+from dc_compile.runtime.randomness import host_random_state, random_state
 
 Item = TypeVar("Item")
 _PROBES = 2  # steps that run in plain order, to see what they draw and what preparing costs
@@ -23,18 +24,8 @@ def has_spare_core(device: torch.device) -> bool:
     return device.type == "cuda" or (cores or 1) > torch.get_num_threads()
 
 
-def _numpy_state() -> tuple[Any, ...]:
-    state = np.random.get_state(legacy=False)
-    return state["state"]["key"].tobytes(), state["state"]["pos"], state["gauss"]
-
-
-def _random_states(with_torch: bool) -> tuple[Any, ...]:
-    tensor = torch.get_rng_state().numpy().tobytes() if with_torch else None
-    return _numpy_state(), random.getstate(), tensor
-
-
 def prepared_ahead(
-    batches: Iterable[Any], prepare: Callable[[Any], Item]
+    batches: Iterable[Any], prepare: Callable[[Any], Item], device: torch.device
 ) -> Generator[Item, None, None]:
     """`map(prepare, batches)`, for a generator that draws on no random state but NumPy's.
 
@@ -43,12 +34,13 @@ def prepared_ahead(
     """
     batches, safe, seconds = iter(batches), True, 0.0
     for batch in islice(batches, _PROBES):
-        before, start = _random_states(True), time.perf_counter()
+        before, start = random_state(device), time.perf_counter()
         item = prepare(batch)
         seconds = time.perf_counter() - start
-        safe &= before == _random_states(True)
+        safe &= before == random_state(device)
+        before = host_random_state()
         yield item
-        safe &= before[:2] == _random_states(False)[:2]
+        safe &= before == host_random_state()
     if not safe or seconds < WORTHWHILE_SECONDS:
         yield from map(prepare, batches)
         return

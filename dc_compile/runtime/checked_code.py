@@ -52,7 +52,7 @@ def unless_random(forward: Callable[[], Any], device: torch.device) -> list[Tens
     with keeping_random_state(device):
         state = random_state(device)
         outputs = tensors_in(forward())
-        return outputs if state.equal(random_state(device)) else None
+        return outputs if state == random_state(device) else None
 
 
 def in_precision(precision: str, device: torch.device, forward: Callable[[], Any]) -> Any:

@@ -80,10 +80,10 @@ def _fused(optimizer: Any) -> bool:
     return True
 
 
-def step(optimizer: Any) -> None:
+def step(optimizer: Any, fuse: bool = True) -> None:
     """`optimizer.step()`, fused where that is the same."""
     interrupts.hold()
-    if obstacle_in(optimizer) or not _fused(optimizer):
+    if not fuse or obstacle_in(optimizer) or not _fused(optimizer):
         optimizer.step()
 
 

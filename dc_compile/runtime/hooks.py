@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import inspect
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
@@ -12,6 +13,10 @@ from dc_compile.runtime import fused_update, loop, module_predict, predict
 from dc_compile.runtime.check import keeping_modes
 from dc_compile.runtime.module_path import compiled_module
 from dc_compile.runtime.session import Session
+
+_CANNOT_DISTRIBUTE = (
+    "{} has a training loop of its own, which cannot be distributed. Leave out distributed."
+)
 
 
 def _is_stock(session: Session, method: Callable[..., Any], name: str) -> bool:
@@ -41,10 +46,7 @@ def _in_its_own_loop(
     session: Session, model: Any, stock: Callable[..., float], *args: Any, **kwargs: Any
 ) -> float:
     if session.options.distributed:
-        raise CompileError(
-            f"{type(model).__name__} has a training loop of its own, which cannot be distributed. "
-            "Leave out distributed."
-        )
+        raise CompileError(_CANNOT_DISTRIBUTE.format(type(model).__name__))
     fuses = host.is_deepchems(stock)
     with fused_update.fusing(host.optimizer_for(model, None)[0]) if fuses else nullcontext():
         loss = stock(*args, **kwargs)
@@ -55,24 +57,40 @@ def _in_its_own_loop(
 
 
 def predict_batches(
-    session: Session,
-    model: Any,
-    stock: Callable[..., Any],
-    generator: Iterable[Any],
-    transformers: Sequence[Any],
-    uncertainty: bool,
-    other_output_types: Any,
+    session: Session, model: Any, stock: Callable[..., Any], *args: Any, **kwargs: Any
 ) -> Any:
-    def by_stock(batches: Iterable[Any], transformers: Sequence[Any]) -> Any:
-        return stock(batches, transformers, uncertainty, other_output_types)
-
     is_stock = _is_stock(session, stock, "_predict")
+    own = host.unbound_for_stand_in(stock)
     # Stock leaves dropout off for the rest of `fit` once a callback has predicted.
-    with keeping_modes(model.model) if session.fits_running else nullcontext():
-        if session.family and is_stock and not uncertainty and not other_output_types:
-            return predict.predict(session, model, generator, transformers, by_stock)
-        with compiled_module(session, model):
-            if own := host.unbound_for_stand_in(stock):
-                arguments = generator, transformers, uncertainty, other_output_types
-                return module_predict.predict(session, model, own, *arguments)
-            return by_stock(generator, transformers)
+    modes = keeping_modes(model.model) if session.fits_running else nullcontext()
+    with modes, compiled_module(session, model):
+        if own is None:
+            return stock(*args, **kwargs)
+        given = inspect.signature(stock).bind(*args, **kwargs).args if kwargs else args
+        generator, transformers, *kinds = given
+        if session.family and is_stock and not any(kinds):
+            return predict.predict(
+                session, model, generator, transformers, lambda *first: stock(*first, *kinds)
+            )
+        return module_predict.predict(session, model, own, generator, transformers, *kinds)
+
+
+def _names_in(cls: type, name: str) -> tuple[str, ...] | None:
+    code = getattr(inspect.unwrap(vars(cls)[name]), "__code__", None) if name in vars(cls) else None
+    return code.co_names if code else None
+
+
+def report_own_loops(session: Session, cls: type, mixin: type) -> None:
+    """Say so if the model's code never names the way to the two hooks above."""
+    found = []
+    for name in ("fit_generator", "_predict"):
+        overrides = (_names_in(each, name) for each in cls.__mro__[: cls.__mro__.index(mixin)])
+        if any(names is not None and name not in names for names in overrides):
+            found.append(f"{name} is overridden without calling super(), so it runs as it is")
+    names = next(filter(None, (_names_in(each, "fit") for each in cls.__mro__)), ())
+    if not any("fit" in name for name in names):
+        found.append("fit has a loop of its own, which runs as it is")
+    if session.options.distributed and any(reason.startswith("fit") for reason in found):
+        raise CompileError(_CANNOT_DISTRIBUTE.format(cls.__name__))
+    for reason in found:
+        (session.note if session.options.deferred else session.tell)(reason)

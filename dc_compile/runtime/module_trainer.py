@@ -75,7 +75,7 @@ class ModuleTrainer:
 
         work = (prepare(each) for each in enumerate(generator))
         if self._may_look_ahead(dataset):
-            work = ahead.prepared_ahead(enumerate(generator), prepare)
+            work = ahead.prepared_ahead(enumerate(generator), prepare, self._route.device)
         with self._route.naming(dataset), closing(work):
             for each in work:
                 yield self._learn(each)
@@ -157,7 +157,8 @@ class ModuleTrainer:
             scaler.step(self.optimizer)
             scaler.update()
         else:
-            fused_update.step(self.optimizer)
+            # A family that has declined promises stock's own work, to the bit.
+            fused_update.step(self.optimizer, fuse=not self._route.fell_back(work.inputs))
         return loss
 
     def _surviving_the_compiler(self, work: _Work, scaler: Any) -> Tensor:

@@ -1,16 +1,35 @@
-"""Torch's random state, on the CPU and on the model's device."""
+"""The global random states: Python's, NumPy's, and torch's on the CPU and the model's device."""
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+import random
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
 
-def random_state(device: torch.device) -> Tensor:
-    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
+def host_random_state() -> Hashable:
+    """Python's and NumPy's, for comparing."""
+    numpy_state: Any = np.random.get_state()
+    return random.getstate(), numpy_state[1].tobytes(), numpy_state[2:]
 
 
-def keeping_random_state(device: torch.device) -> AbstractContextManager[None]:
-    return torch.random.fork_rng([device] if device.type == "cuda" else [])
+def random_state(device: torch.device) -> Hashable:
+    """All of them, for comparing."""
+    states = [torch.get_rng_state()]
+    states += [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
+    return host_random_state(), *(state.numpy().tobytes() for state in states)
+
+
+@contextmanager
+def keeping_random_state(device: torch.device) -> Iterator[None]:
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

@@ -56,6 +56,10 @@ class ModuleRoute:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.model.model(*args, **kwargs)
 
+    def fell_back(self, inputs: Any) -> bool:
+        """Whether these prepared inputs are for the stock module of a model that has a family."""
+        return self.session.has_family and type(inputs) is not _Packed
+
     @contextmanager
     def naming(self, dataset: Any) -> Iterator[None]:
         """Reword a complaint about some batch into one about a row of its dataset."""

@@ -25,7 +25,7 @@ CAVEATS = {"WeaveModel": "neither trains nor saves"}
 FALLBACKS = {
     "InfoGraphModel-pretraining": "does not call model.model",
     "LSTMGenerator": "Dynamo captured no graph",
-    "NormalizingFlowModel": "does not call model.model",
+    "NormalizingFlowModel": "fit has a loop of its own",
     "Smiles2VecModel": "Dynamo captured no graph",
 }
 # The generic path is traced for these in the quick set too.

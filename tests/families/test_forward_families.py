@@ -26,6 +26,13 @@ from tests.families.forward_models import (
 )
 from tests.support import assert_close, assert_same_weights, seeded_fit
 
+# Inductor takes a second for each kernel, and a deeper model only repeats them.
+SHALLOW = {
+    "gcn": {"graph_conv_layers": [8]},
+    "gat": {"graph_attention_layers": [4]},
+    "attentivefp": {"num_timesteps": 1},
+    "mpnn": {"num_step_message_passing": 1, "num_layer_set2set": 1, "num_step_set2set": 1},
+}
 CLASSES = {"mode": "classification"}
 VARIANTS = [
     *[(name, {}) for name in MODELS],
@@ -62,10 +69,9 @@ def test_equals_stock(name, given):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in MODELS if name != "classifier"])
 def test_under_inductor_with_no_graph_break(name):
-    small = {"mpnn": {"num_step_message_passing": 1, "num_layer_set2set": 1}}.get(name, {})
-    stock, ours = pair(name, {"fullgraph": True, "fallback": "error"}, **small)
+    stock, ours = pair(name, {"fullgraph": True, "fallback": "error"}, **SHALLOW.get(name, {}))
     assert_alike(stock, ours, data(name))
-    assert ours.compile_status.graphs <= 3
+    assert ours.compile_status.graphs == 2  # one to train and one to predict, for all shapes
 
 
 @pytest.mark.parametrize("name", ["gcn", "regressor"])
@@ -169,7 +175,7 @@ def test_a_fingerprint_is_sparse_and_descriptors_are_not():
     for dataset, sparse in [(data("regressor"), True), (dense, False)]:
         with family_path(ours) as spy:
             assert_close(ours.predict(dataset), stock.predict(dataset))
-        assert (spy.call_args.args[2].sparse is not None) == sparse
+        assert (spy.call_args.args[2].dense is None) == sparse
 
 
 def test_weave_warns_and_trains_no_convolution():

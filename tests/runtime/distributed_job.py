@@ -25,7 +25,7 @@ def cases():
     yield "batch norm", mlp(TorchModel, batch_size=7), table()
     yield "sum", mlp(TorchModel, batch_size=7, loss=summed_error), table()
     sharded = support.on_disk(forward_models.data("gcn"), [4, 7])
-    yield "gcn", forward_models.build("gcn", batchnorm=True, batch_size=5), sharded
+    yield "gcn", forward_models.build("gcn", batchnorm=True, batch_size=7), sharded
     decaying = forward_models.build("regressor", weight_decay_penalty=0.1, optimizer=None)
     yield "regressor", decaying, forward_models.data("regressor")
     yield "cnn", forward_models.build("cnn", batch_size=5), forward_models.data("cnn")

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import random
 
 import deepchem as dc
 import numpy as np
@@ -67,6 +68,22 @@ def test_the_first_batch_check_leaves_the_random_state_alone():
         histories.append(seeded_fit(model, table()))
     assert_close(*histories)
     assert ours.compile_status.compiled
+
+
+@pytest.mark.parametrize("draw", [np.random.random, random.random])
+def test_the_check_leaves_numpys_and_pythons_state_alone_too(draw):
+    class Noisy(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * torch.compiler.disable(lambda: torch.tensor(draw()))()
+
+    results = []
+    for options in ({"disable": True}, {"backend": "eager"}):
+        torch.manual_seed(0)
+        random.seed(0)
+        model = Mine(Noisy(6, 2), dc.models.losses.L2Loss(), device=CPU).compile(**options)
+        results.append([*seeded_fit(model, table()), random.random()])
+    assert_close(*results)
+    assert model.compile_status.compiled
 
 
 def test_dropout_stays_on_after_validation():
