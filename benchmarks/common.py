@@ -76,10 +76,14 @@ def spread(values, scale=1.0, digits=1):
     return f"{middle} ({low}-{high})"
 
 
+def table_text(head, rows):
+    return "\n".join(
+        f"| {' | '.join(map(str, row))} |" for row in [head, ["---"] * len(head), *rows]
+    )
+
+
 def print_table(head, rows):
-    for row in [head, ["---"] * len(head), *rows]:
-        print("|", " | ".join(map(str, row)), "|")
-    print(flush=True)
+    print(table_text(head, rows), end="\n\n", flush=True)
 
 
 def save(arguments, name, record):

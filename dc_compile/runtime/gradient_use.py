@@ -29,7 +29,7 @@ def _names(code: CodeType) -> Iterator[str]:
 
 
 @lru_cache(maxsize=256)
-def _mentions_gradients(kind: type) -> bool:
+def _mentions_gradients(kind: type[nn.Module]) -> bool:
     """Follows `forward` into the methods that it names, and the functions of its own package."""
     waiting = [vars(base).get("forward") for base in kind.__mro__]
     seen = set()
@@ -55,7 +55,7 @@ def _mentions_gradients(kind: type) -> bool:
 def may_need_gradients(root: nn.Module) -> bool:
     """A hook might keep an activation to differentiate later, so any hook counts."""
     return bool(torch_module._has_any_global_hook()) or any(
-        _mentions_gradients(each.__class__)
+        _mentions_gradients(type(each))  # type: ignore[arg-type]
         or "forward" in vars(each)
         or (has_hooks(each) and not isinstance(each, LazyModuleMixin))
         for each in root.modules()

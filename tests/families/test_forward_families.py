@@ -30,7 +30,7 @@ from tests.support import assert_close, assert_same_weights, seeded_fit
 SHALLOW = {
     "gcn": {"graph_conv_layers": [8]},
     "gat": {"graph_attention_layers": [4]},
-    "attentivefp": {"num_timesteps": 1},
+    "attentivefp": {"num_timesteps": 1, "graph_feat_size": 40},
     "mpnn": {"num_step_message_passing": 1, "num_layer_set2set": 1, "num_step_set2set": 1},
 }
 CLASSES = {"mode": "classification"}
