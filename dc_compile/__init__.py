@@ -15,7 +15,11 @@ if TYPE_CHECKING:
     from dc_compile import models
     from dc_compile.mixin import CompileMixin, compile
     from dc_compile.tools.benchmark import benchmark
+    from dc_compile.tools.explain import explain
+    from dc_compile.tools.explanation import Explanation
     from dc_compile.tools.freesolv import load_freesolv
+    from dc_compile.tools.profile import profile
+    from dc_compile.tools.profile_result import Profile
     from dc_compile.tools.results import Benchmark
     from dc_compile.tools.verify import Verification, verify
 
@@ -27,11 +31,15 @@ __all__ = [
     "CompileMixin",
     "CompileStatus",
     "CompileWarning",
+    "Explanation",
+    "Profile",
     "Verification",
     "benchmark",
     "compile",
+    "explain",
     "load_freesolv",
     "models",
+    "profile",
     "verify",
 ]
 
@@ -40,6 +48,10 @@ _HOMES = {
     "compile": "mixin",
     "Benchmark": "tools.results",
     "benchmark": "tools.benchmark",
+    "Explanation": "tools.explanation",
+    "explain": "tools.explain",
+    "Profile": "tools.profile_result",
+    "profile": "tools.profile",
     "load_freesolv": "tools.freesolv",
     "Verification": "tools.verify",
     "verify": "tools.verify",

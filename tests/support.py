@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import os
+import shutil
 import subprocess
 import sys
 from functools import cache
@@ -10,6 +12,7 @@ from unittest import mock
 
 import deepchem as dc
 import numpy as np
+import pytest
 import torch
 from deepchem.models.torch_models.dmpnn import DMPNNModel as StockModel
 
@@ -153,3 +156,12 @@ def run_python(code):
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def require_program(name):
+    """Its path. Without it a test skips, or fails where everything should be installed."""
+    found = shutil.which(name)
+    if not found:
+        stop = pytest.fail if os.environ.get("DC_COMPILE_TEST_NO_SKIPS") else pytest.skip
+        stop(f"needs {name}")
+    return found

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from dc_compile import __version__
-from dc_compile.cli import benchmark, cache
+from dc_compile.cli import benchmark, cache, doctor, explain, profile
 from dc_compile.errors import CompileError
 
 
@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (benchmark, cache):
+    for command in (benchmark, explain, profile, doctor, cache):
         name = command.__name__.rpartition(".")[2]
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)

@@ -28,6 +28,13 @@ def cpu_name() -> str:
     return _cpu_fields().get("model name") or platform.processor() or platform.machine()
 
 
+def describe(device: torch.device) -> str:
+    name = f"{cpu_name()}, {torch.get_num_threads()} threads"
+    if device.type == "cuda":
+        name = f"{torch.cuda.get_device_name(device)}; {name}"
+    return f"{name}; torch {torch.__version__}"
+
+
 def cpu_flags() -> list[str]:
     return sorted((_cpu_fields().get("flags") or _cpu_fields().get("Features", "")).split())
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from dc_compile.compiler import backends, inductor_folder
+from dc_compile.compiler import backends, inductor_folder, recording
 from dc_compile.options import CompileOptions
 
 _numbers = itertools.count()
@@ -63,6 +63,8 @@ class JustInTime:
     def _build(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         from torch._dynamo.backends.registry import lookup_backend
 
+        if watching := recording.current.get():
+            watching.add_graph(graph)
         if self._options.uses_inductor:
             settings = backends.inductor_settings(self._options)
             if not inductor_folder.headers_are_private():

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from dc_compile.compiler import variants
+from dc_compile.compiler import recording, variants
 from dc_compile.compiler.ahead_of_time import AheadOfTime
 from dc_compile.compiler.just_in_time import JustInTime
 from dc_compile.kernels.ops import Kernels
@@ -36,6 +36,7 @@ class Program(Protocol):
 def builds_ahead(options: CompileOptions, device: torch.device) -> bool:
     """Settings and the "lite" mode are meant for `torch.compile`, so they take that route."""
     plain = options.uses_inductor and not options.options and options.mode != "lite"
+    plain = plain and recording.current.get() is None  # that route shows no graph
     return plain and device.type == "cpu" and sys.platform == "linux"
 
 
@@ -73,6 +74,11 @@ def copies(tensors: Tensors) -> list[Tensor]:
     return [_copy(tensor) for tensor in tensors]
 
 
+def _built() -> dict[Hashable, tuple[Any, CompileOptions]]:
+    watching = recording.current.get()
+    return watching.programs if watching else _programs
+
+
 def _route(options: CompileOptions) -> Hashable:
     # A callable is known by its id, and the stored options keep that id from being reused.
     backend = id(options.backend) if callable(options.backend) else options.backend
@@ -85,9 +91,9 @@ def forward_for(
     """A family's forward under `torch.compile`, shared by the models of one `kind`."""
     key = (forward, kind, _route(options), options.precision, dynamic)
     with _building:
-        if key not in _programs:
-            _programs[key] = JustInTime(forward, options, fullgraph=True, dynamic=dynamic), options
-        return _programs[key][0]
+        if key not in _built():
+            _built()[key] = JustInTime(forward, options, fullgraph=True, dynamic=dynamic), options
+        return _built()[key][0]
 
 
 def program_for(
@@ -110,11 +116,11 @@ def program_for(
         route = ahead or _route(options)
         shapes = tuple(tensor.shape for tensor in (*held, *example))
         key = (task, route, shapes, device, torch.get_num_threads())
-        if key not in _programs:
+        if key not in _built():
             program = (
                 AheadOfTime(task, copies(held), copies(example))
                 if ahead
                 else _Traced(task, options, copies(held), copies(example))
             )
-            _programs[key] = program, options
-        return _programs[key][0]
+            _built()[key] = program, options
+        return _built()[key][0]

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 
 class ForwardFamily(ABC):
@@ -45,6 +46,10 @@ class ForwardFamily(ABC):
     @abstractmethod
     def rows_are_independent(self, plan: Any) -> bool:
         """Whether, outside training, a row's result is the same in any batch."""
+
+    def weight_to_turn(self, plan: Any, batch: Any) -> Tensor | None:
+        """A matrix that `forward` reads faster if it is stored column by column."""
+        return None
 
     def check_samples(self, plan: Any, samples: np.ndarray, thorough: bool) -> None:  # noqa: B027
         """Raise BadRow for an unusable row of a dataset's X. Unless `thorough`, be quick."""

@@ -95,7 +95,7 @@ class MultitaskFamily(SwitchedFamily):
         entries = _sparse_entries(features) if suits else None
         if entries is None:
             return _Batch(features.astype(np.float32, copy=False), None, None, drops_out)
-        shape = *features.shape, sparse_linear.blocks_for(layer.out_features)
+        shape = *features.shape, sparse_linear.blocks_for(layer.weight)
         bags = sparse_linear.forward_bags(*entries, shape)
         if torch.is_grad_enabled():
             return _Batch(None, bags, sparse_linear.backward_bags(*entries, shape), drops_out)
@@ -123,6 +123,9 @@ class MultitaskFamily(SwitchedFamily):
             return [values, y]
         log_variance = plan.uncertainty(y).reshape(-1, *plan.shape)
         return [values, log_variance.exp(), values, log_variance, y]
+
+    def weight_to_turn(self, plan: _Plan, batch: _Batch) -> Tensor | None:
+        return plan.layers[0].weight if batch.dense is None else None
 
     def rows_are_independent(self, plan: _Plan) -> bool:
         return all(map(modules.is_elementwise, plan.activations))

@@ -181,6 +181,11 @@ def open_source(dataset: Any) -> Source | None:
     return InMemory(Records(np.arange(len(fields[0])), *fields))
 
 
+def count_rows(dataset: Any) -> int:
+    """0 for a dataset of the user's own, which may not know."""
+    return len(dataset) if batches_as_stock(dataset) else 0
+
+
 def in_chunks(model: Any, generator: Any, rows: int) -> Any:
     """An untouched generator made again with about so many rows a batch, uncopied. Or None."""
     given = host.arguments_given(model, generator)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import io
 import logging
 import os
 import shutil
@@ -137,7 +138,7 @@ class StandIn:
     """The model as its own prediction loop sees it, with another module and batch preparation."""
 
     def __init__(self, model: TorchModel, module: Any, prepare: Callable[[Any], Any]) -> None:
-        self._original, self.model, self._prepare_batch = model, module, prepare
+        vars(self).update(vars(model), _original=model, model=module, _prepare_batch=prepare)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._original, name)
@@ -169,6 +170,18 @@ def tolerating_missing_classes(model: TorchModel, generator: Any) -> Any:
 
 def leaves_data_alone(callback: Any) -> bool:
     return type(callback) is ValidationCallback
+
+
+def without_saving(callback: ValidationCallback) -> ValidationCallback:
+    quiet = copy.copy(callback)
+    quiet.save_dir, quiet.output_file = None, io.StringIO()
+    return quiet
+
+
+def has_stock_loops(model: TorchModel) -> bool:
+    """Whether no model class overrides TorchModel's loops, so that ours take their place."""
+    bases = [c for c in type(model).__mro__ if c is not TorchModel and issubclass(c, TorchModel)]
+    return not any(name in vars(base) for base in bases for name in ("fit_generator", "_predict"))
 
 
 def ensure_built(model: TorchModel) -> None:

@@ -11,18 +11,31 @@ from torch.nn import functional
 from dc_compile.kernels.segments import gather
 
 
+def _mask(like: Tensor, rate: float) -> Tensor:
+    dropped = round(rate * 2**16)
+    words = torch.empty(like.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
+    mask = torch.empty_like(like)
+    draws = words.view(torch.int16).as_strided(mask.shape, mask.stride())
+    return mask.copy_(draws).ge_(dropped - 2**15).mul_(2**16 / (2**16 - dropped))
+
+
+# As an operator, since Inductor's own random numbers for CPUs are slower than torch's.
+_operators = torch.library.Library("dc_compile", "FRAGMENT")
+_operators.define(
+    "dropout_mask(Tensor like, float rate) -> Tensor", tags=[torch.Tag.nondeterministic_seeded]
+)
+_operators.impl("dropout_mask", _mask, "CPU")
+_operators.impl("dropout_mask", lambda like, rate: torch.empty_like(like), "Meta")
+
+
 def dropout(x: Tensor, rate: float) -> Tensor:
     """On a CPU, torch draws one double for each element. This draws 16 bits."""
     if not rate:
         return x
-    watched = torch.compiler.is_compiling() or torch.overrides.has_torch_function((x,))
-    if watched or x.device.type != "cpu" or not 0.001 < rate < 0.999:
+    watched = torch._C._is_torch_function_mode_enabled()  # a mode expects the usual call
+    if watched or x.device.type != "cpu" or x.dtype != torch.float32 or not 0.001 < rate < 0.999:
         return functional.dropout(x, rate)
-    dropped = round(rate * 2**16)
-    words = torch.empty(x.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
-    mask = torch.empty_like(x)
-    draws = words.view(torch.int16).as_strided(mask.shape, mask.stride())
-    return x * mask.copy_(draws).ge_(dropped - 2**15).mul_(2**16 / (2**16 - dropped))
+    return x * torch.ops.dc_compile.dropout_mask(x.detach(), rate)
 
 
 def dropout_of(module: torch.nn.Dropout, x: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,9 @@ from dc_compile.errors import CompileError
 from dc_compile.kernels.ops import DTYPES
 from dc_compile.runtime.agreement import agree
 from dc_compile.runtime.randomness import keeping_random_state, random_state
-from dc_compile.runtime.session import Session
+
+if TYPE_CHECKING:  # the tools use this module without importing DeepChem
+    from dc_compile.runtime.session import Session
 
 
 def tensors_in(outputs: Any) -> list[Tensor]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from dc_compile.runtime import interrupts
+from dc_compile.runtime import interrupts, phases
 from dc_compile.runtime.optimizer import fused_adam, kind_of, obstacle_in
 
 
@@ -23,9 +23,19 @@ def _is_plain(parameter: Tensor, first: Tensor) -> bool:
         and parameter.dtype is grad.dtype is torch.float32
         and parameter.layout is grad.layout is torch.strided
         and parameter.device == first.device
-        and parameter.is_contiguous()
-        and grad.is_contiguous()
+        and _in_memory_order(parameter).is_contiguous()
+        and _lie_alike(grad, parameter)
     )
+
+
+def _lie_alike(tensor: Tensor, parameter: Tensor) -> bool:
+    if parameter.is_contiguous():  # the stride of an axis of length 1 says nothing
+        return tensor.is_contiguous()
+    return tensor.stride() == parameter.stride()
+
+
+def _in_memory_order(tensor: Tensor) -> Tensor:
+    return tensor if tensor.ndim != 2 or tensor.is_contiguous() else tensor.t()
 
 
 def _update_group(optimizer: Any, group: dict[str, Any], parameters: list[Tensor]) -> None:
@@ -44,7 +54,11 @@ def _update_group(optimizer: Any, group: dict[str, Any], parameters: list[Tensor
         sent = {n: torch.full((), n, dtype=torch.float32, device=device) for n in set(numbers)}
         counts = [sent[number] for number in numbers]
     moments = [state[name] for name in kind.moments for state in states]
-    fused_adam(kind, group, parameters, [p.grad for p in parameters], moments, counts)
+    grads: list[Any] = [parameter.grad for parameter in parameters]
+    parameters, grads, moments = (
+        list(map(_in_memory_order, x)) for x in (parameters, grads, moments)
+    )
+    fused_adam(kind, group, parameters, grads, moments, counts)
 
 
 def _state_fits(optimizer: Any, group: dict[str, Any], parameter: Tensor) -> bool:
@@ -57,7 +71,7 @@ def _state_fits(optimizer: Any, group: dict[str, Any], parameter: Tensor) -> boo
         each is not None
         and each.shape == parameter.shape
         and each.dtype is torch.float32
-        and each.is_contiguous()
+        and _lie_alike(each, parameter)
         for each in moments
     )
 
@@ -83,8 +97,9 @@ def _fused(optimizer: Any) -> bool:
 def step(optimizer: Any, fuse: bool = True) -> None:
     """`optimizer.step()`, fused where that is the same."""
     interrupts.hold()
-    if not fuse or obstacle_in(optimizer) or not _fused(optimizer):
-        optimizer.step()
+    with phases.phase(phases.OPTIMIZER):
+        if not fuse or obstacle_in(optimizer) or not _fused(optimizer):
+            optimizer.step()
 
 
 @contextmanager
@@ -96,8 +111,9 @@ def fusing(optimizer: Any) -> Iterator[None]:
     own, before = optimizer.step, vars(optimizer).get("step")
 
     def fused_step(*args: Any, **kwargs: Any) -> Any:
-        if args or kwargs or obstacle_in(optimizer) or not _fused(optimizer):
-            return own(*args, **kwargs)
+        with phases.phase(phases.OPTIMIZER):
+            if args or kwargs or obstacle_in(optimizer) or not _fused(optimizer):
+                return own(*args, **kwargs)
         return None
 
     fused_step._wrapped_by_lr_sched = True  # type: ignore[attr-defined]

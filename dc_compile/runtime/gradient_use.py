@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
+from typing import Any
 
 from torch import nn
 from torch.nn.modules import module as torch_module
@@ -54,9 +55,15 @@ def _mentions_gradients(kind: type[nn.Module]) -> bool:
 
 def may_need_gradients(root: nn.Module) -> bool:
     """A hook might keep an activation to differentiate later, so any hook counts."""
-    return bool(torch_module._has_any_global_hook()) or any(
-        _mentions_gradients(type(each))  # type: ignore[arg-type]
-        or "forward" in vars(each)
-        or (has_hooks(each) and not isinstance(each, LazyModuleMixin))
-        for each in root.modules()
-    )
+    waiting, seen = [root], set()
+    while waiting:  # `modules()` builds every name, which would show in a small prediction
+        module = waiting.pop()
+        if module is None or module in seen:
+            continue
+        seen.add(module)
+        kind: Any = type(module)
+        hooked = has_hooks(module) and not isinstance(module, LazyModuleMixin)
+        if hooked or _mentions_gradients(kind) or "forward" in module.__dict__:
+            return True
+        waiting += module._modules.values()  # type: ignore[arg-type]
+    return bool(torch_module._has_any_global_hook())

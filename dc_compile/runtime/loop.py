@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from dc_compile.host import torch_model as host
-from dc_compile.runtime import interrupts
+from dc_compile.runtime import interrupts, phases
 from dc_compile.runtime.distributed import Ranks, is_first_rank
 from dc_compile.runtime.module_trainer import ModuleTrainer
 from dc_compile.runtime.packed_trainer import PackedTrainer
@@ -82,7 +82,9 @@ def fit(
     average, step = _LossAverage(all_losses), 0
     with interrupts.between_steps(), ExitStack() as afterwards:
         afterwards.callback(trainer.settle)
-        for batch_loss in afterwards.enter_context(closing(trainer.losses(generator))):
+        losses = afterwards.enter_context(closing(trainer.losses(generator)))
+        # The trainer names its other phases, and what is left of its time goes into batches.
+        for batch_loss in phases.each_in(phases.PREPARATION, losses):
             if schedule is not None:
                 schedule.step()
             step = host.count_step(model)
@@ -95,7 +97,8 @@ def fit(
                 batch_loss = batch_loss.clone()  # a CUDA graph may run again before it is logged
                 trainer.settle()
             if saves:
-                model.save_checkpoint(max_checkpoints_to_keep)
+                with phases.phase(phases.CHECKPOINTS):
+                    model.save_checkpoint(max_checkpoints_to_keep)
             interrupts.release()
             for callback in callbacks:
                 host.call_back(callback, model, step, batch_loss)
@@ -107,7 +110,8 @@ def fit(
         ranks.agree_to(step=False)
     average.report(step)
     if checkpoint_interval > 0:
-        model.save_checkpoint(max_checkpoints_to_keep)
+        with phases.phase(phases.CHECKPOINTS):
+            model.save_checkpoint(max_checkpoints_to_keep)
     if ranks:
         ranks.wait()  # so that any rank may read the checkpoint next
     host.logger.info("TIMING: model fitting took %0.3f s", time.perf_counter() - started)

@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 from dc_compile.compiler import backends
 from dc_compile.compiler.just_in_time import JustInTime
 from dc_compile.host.modules import has_hooks
+from dc_compile.runtime import phases
 from dc_compile.runtime.checked_code import CheckedCode, in_precision, unless_random
 from dc_compile.runtime.session import Session
 
@@ -44,7 +45,8 @@ class CompiledModule:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         precision = self._session.options.precision
-        return in_precision(precision, self._device, lambda: self._call(args, kwargs))
+        with phases.phase(phases.FORWARD):
+            return in_precision(precision, self._device, lambda: self._call(args, kwargs))
 
     def _call(self, args: Any, kwargs: Any) -> Any:
         if self._code is None or self._session.compiler_off or self._has_hooks():

@@ -10,6 +10,7 @@ import torch
 
 from dc_compile.host import datasets
 from dc_compile.host import torch_model as host
+from dc_compile.runtime import phases
 from dc_compile.runtime.gradient_use import may_need_gradients
 from dc_compile.runtime.routes import FamilyRoute, ModuleRoute, Prepared, route_for
 from dc_compile.runtime.session import Session
@@ -18,47 +19,40 @@ from dc_compile.runtime.session import Session
 class _Module:
     """Takes the place of `model.model`. The generator and the transformers keep their grad mode."""
 
-    def __init__(self, route: ModuleRoute, watches: bool) -> None:
-        self._route, self._watches = route, watches
-        self._batches = 0
-        self._look()
+    def __init__(self, route: ModuleRoute) -> None:
+        self._route, self._batches = route, 0
+        self._packs = isinstance(route, FamilyRoute) and route.plan is not None
+        self._call = route if isinstance(route, FamilyRoute) else route.model.model
+        needed = route.session.needs_gradients or not torch.is_grad_enabled()
+        self._drops_gradients = self._packs or not (needed or may_need_gradients(route.model.model))
 
-    def _look(self) -> None:
-        route = self._route
-        packed = isinstance(route, FamilyRoute) and route.plan is not None
-        self._gradients = torch.is_grad_enabled() and (
-            route.session.needs_gradients or (not packed and may_need_gradients(route.model.model))
-        )
+    def eval(self) -> None:
+        """Done before the route looked at the model."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._route.model.model, name)
 
     def prepare(self, batch: Any) -> Prepared:
-        route = self._route
         self._batches += 1
-        if not isinstance(route, FamilyRoute):
-            return route.prepare(batch)
-        if self._watches and self._batches > 1:  # a user's generator may change the model
-            route.refresh()
-            self._look()
-        with datasets.naming_batch(self._batches - 1):
-            if route.plan is None:
-                return route.prepare(batch)
-            with torch.no_grad():
-                return route.prepare(batch)
+        with phases.phase(phases.PREPARATION):
+            if not self._packs:
+                return self._route.prepare(batch)
+            with datasets.naming_batch(self._batches - 1), torch.no_grad():
+                return self._route.prepare(batch)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._gradients or not torch.is_grad_enabled():
-            return self._route(*args, **kwargs)
-        try:
-            with torch.no_grad():
-                return self._route(*args, **kwargs)
-        except RuntimeError as error:
-            if "grad" not in str(error):
-                raise
-        # The forward differentiates in some code that `may_need_gradients` could not follow.
-        outputs = self._route(*args, **kwargs)
-        self._gradients = self._route.session.needs_gradients = True
+        with phases.phase(phases.FORWARD):
+            if not self._drops_gradients:
+                return self._call(*args, **kwargs)
+            try:
+                with torch.set_grad_enabled(False):
+                    return self._call(*args, **kwargs)
+            except RuntimeError as error:
+                if "grad" not in str(error):
+                    raise
+            # The forward differentiates in some code that `may_need_gradients` could not follow.
+            outputs = self._call(*args, **kwargs)
+        self._drops_gradients, self._route.session.needs_gradients = False, True
         return outputs
 
 
@@ -73,18 +67,20 @@ def predict(
     """`loop` is a `_predict` of DeepChem's, unbound. `kinds` are its last two arguments."""
     host.ensure_built(model)
     model.model.eval()
-    route, dataset = route_for(session, model), host.dataset_behind(model, generator)
-    module = _Module(route, watches=dataset is None)
+    route = route_for(session, model)
+    module = _Module(route)
     stand_in = host.StandIn(model, module, module.prepare)
+    if not isinstance(route, FamilyRoute) or route.plan is None:
+        return loop(stand_in, phases.each_in(phases.PREPARATION, generator), transformers, *kinds)
     chunks = None
-    if isinstance(route, FamilyRoute) and route.plan is not None:
-        whole = not transformers or (not any(kinds) and host.undoes_by_row(model, transformers))
-        if whole and route.family.rows_are_independent(route.plan):
-            chunks = datasets.in_chunks(model, generator, route.family.chunk)
-    with route.naming(dataset):
+    whole = not transformers or (not any(kinds) and host.undoes_by_row(model, transformers))
+    if whole and route.family.rows_are_independent(route.plan):
+        chunks = datasets.in_chunks(model, generator, route.family.chunk)
+    with route.naming(host.dataset_behind(model, generator)):
+        batches = phases.each_in(phases.PREPARATION, generator if chunks is None else chunks)
         if chunks is None:
-            return loop(stand_in, generator, transformers, *kinds)
-        values = loop(stand_in, chunks, [], *kinds)
+            return loop(stand_in, batches, transformers, *kinds)
+        values = loop(stand_in, batches, [], *kinds)
     if not transformers or not len(values):
         return values
     return host.undo_transforms(values, transformers, np.array([len(values)]))

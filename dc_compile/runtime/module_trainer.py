@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable
-from contextlib import closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +14,15 @@ from dc_compile.data.labels import missing_labels
 from dc_compile.errors import CompileError
 from dc_compile.host import datasets, modules
 from dc_compile.host import torch_model as host
-from dc_compile.runtime import ahead, fused_update, interrupts
+from dc_compile.runtime import ahead, fused_update, interrupts, phases, quick_dropout
 from dc_compile.runtime.checked_code import leaving_no_trace
 from dc_compile.runtime.distributed import Ranks
+from dc_compile.runtime.optimizer import obstacle_in
 from dc_compile.runtime.routes import route_for
 from dc_compile.runtime.session import Session
+from dc_compile.runtime.turned import Turned
+
+_STEPS_THAT_REPAY_TURNING = 6
 
 
 def without_missing_labels(loss: Any, labels: Any, weights: Any) -> tuple[Any, Any]:
@@ -55,12 +59,18 @@ class ModuleTrainer:
         self._route = route_for(session, model)
         self.watches_data = False  # set if a callback might edit the dataset
         self.watched = False  # set if anything looks at the model between steps
+        self._turned: Turned | None = None
+        self._dropouts: list[Any] | None = None
 
     def losses(self, generator: Iterable[Any]) -> Generator[Tensor, None, None]:
         """Take one step for each item asked for."""
-        dataset = host.dataset_behind(self.model, generator)
+        dataset, steps_left = host.dataset_behind(self.model, generator), 0
         if dataset is not None:
             self._route.vet(dataset)
+        unwatched = dataset is not None and not self.watched and not self._ranks
+        if unwatched and self.session.forward_family:
+            epochs = host.arguments_given(self.model, generator)["epochs"]
+            steps_left = epochs * datasets.count_rows(dataset) // self.model.batch_size
         if self._vet_labels(generator):
             generator = host.tolerating_missing_classes(self.model, generator)
         if self._ranks:
@@ -74,25 +84,47 @@ class ModuleTrainer:
                 return self._prepared(numbered[1])
 
         work = (prepare(each) for each in enumerate(generator))
-        if self._may_look_ahead(dataset):
+        if unwatched and self._may_look_ahead(dataset):
             work = ahead.prepared_ahead(enumerate(generator), prepare, self._route.device)
         with self._route.naming(dataset), closing(work):
             for each in work:
                 yield self._learn(each)
+                steps_left -= 1
+                if unwatched and steps_left >= _STEPS_THAT_REPAY_TURNING and not self._turned:
+                    self._turn(each)
 
     def settle(self) -> None:
         """Called before a checkpoint, a callback or the user sees the model."""
+        if self._turned:
+            self._turned.turn_back()
+            self._turned = None
 
     def refresh(self) -> None:
         """Called after anything may have changed the model."""
         self._route.refresh()
+        self._dropouts = None
+
+    def _turn(self, work: _Work) -> None:
+        weight = self._route.weight_to_turn(work.inputs)
+        # Compiled code is guarded on strides, and other optimizers keep other state.
+        plain = self.session.options.deferred and not obstacle_in(self.optimizer)
+        if weight is not None and plain and weight.is_contiguous():
+            self._turned = Turned(weight, self.optimizer)
+            self._turned.turn()
+
+    def _quick_dropout(self) -> AbstractContextManager[None]:
+        if self._dropouts is None:
+            session = self.session
+            plain = session.options.deferred and not session.has_family
+            on_cpu = plain and self._route.device.type == "cpu"
+            self._dropouts = quick_dropout.layers_in(self.model.model) if on_cpu else []
+        return quick_dropout.on(self._dropouts) if self._dropouts else nullcontext()
 
     def _may_look_ahead(self, dataset: Any) -> bool:
         """Only where all that runs between steps is DeepChem's, and looks at no weight."""
-        if dataset is None or self.watched or self._ranks or self.session.has_family:
-            return False
         return (
-            ahead.has_spare_core(self._route.device)
+            not self.session.has_family
+            and ahead.has_spare_core(self._route.device)
             and host.prepares_from_data_alone(self.model)
             and datasets.batches_as_stock(dataset)
         )
@@ -136,11 +168,13 @@ class ModuleTrainer:
             and modules.uses_batch_statistics(self.model.model)
         ):
             session.turn_compiler_off("batch norms exchange their statistics between the ranks")
-        self.optimizer.zero_grad()
-        with ranks.statistics() if ranks else nullcontext():
-            outputs = host.loss_outputs(self.model, self._route(work.inputs))
+        with phases.phase(phases.OPTIMIZER):
+            self.optimizer.zero_grad()
         loss_function = self._loss_over_ranks if ranks else work.loss
-        loss = loss_function(outputs, work.labels, work.weights)
+        with phases.phase(phases.FORWARD):
+            with ranks.statistics() if ranks else nullcontext(), self._quick_dropout():
+                outputs = host.loss_outputs(self.model, self._route(work.inputs))
+            loss = loss_function(outputs, work.labels, work.weights)
         (scaler.scale(loss) if scaler else loss).backward()
         return loss.detach()
 
@@ -154,8 +188,9 @@ class ModuleTrainer:
             ranks.average_gradients(self.optimizer)
         if scaler:
             interrupts.hold()
-            scaler.step(self.optimizer)
-            scaler.update()
+            with phases.phase(phases.OPTIMIZER):
+                scaler.step(self.optimizer)
+                scaler.update()
         else:
             # A family that has declined promises stock's own work, to the bit.
             fused_update.step(self.optimizer, fuse=not self._route.fell_back(work.inputs))

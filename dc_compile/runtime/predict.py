@@ -20,7 +20,7 @@ from dc_compile.host import datasets
 from dc_compile.host import torch_model as host
 from dc_compile.host.datasets import Records
 from dc_compile.kernels.tasks import Predict
-from dc_compile.runtime import check
+from dc_compile.runtime import check, phases
 from dc_compile.runtime.runner import Runner
 from dc_compile.runtime.session import Session
 
@@ -124,7 +124,7 @@ def predict(
     if binding is None or not host.has_one_prediction(model):
         return stock(generator, transformers)
     predictor = _Predictor(session, model, binding, stock)
-    pieces = list(predictor.pieces(generator))
+    pieces = list(phases.each_in(phases.PREPARATION, predictor.pieces(generator)))
     if not pieces:
         return stock([], transformers)
     values = torch.cat(pieces).cpu().numpy()

@@ -56,6 +56,10 @@ class ModuleRoute:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.model.model(*args, **kwargs)
 
+    def weight_to_turn(self, inputs: Any) -> Tensor | None:
+        family = self.session.forward_family
+        return family.weight_to_turn(*inputs) if family and type(inputs) is _Packed else None
+
     def fell_back(self, inputs: Any) -> bool:
         """Whether these prepared inputs are for the stock module of a model that has a family."""
         return self.session.has_family and type(inputs) is not _Packed

@@ -16,13 +16,14 @@ from dc_compile.data import buckets
 from dc_compile.data.columns import Column
 from dc_compile.errors import CompileError
 from dc_compile.families.base import Binding, Packer
-from dc_compile.kernels.tasks import Backward, Forward, Step, Task, Tensors
-from dc_compile.runtime import interrupts, transfer
+from dc_compile.kernels.tasks import Backward, Forward, Predict, Step, Task, Tensors
+from dc_compile.runtime import interrupts, phases, transfer
 from dc_compile.runtime.agreement import agree
 from dc_compile.runtime.randomness import keeping_random_state
 from dc_compile.runtime.session import Session
 
 _EXAMPLE = (1000, 50)  # the capacity and the molecules of the batch that compilers are shown
+_PHASES = {Predict: phases.FORWARD, Forward: phases.FORWARD, Backward: phases.BACKWARD}
 
 
 class Batch(NamedTuple):
@@ -93,7 +94,10 @@ class Runner:
         return [found[number] for number in range(len(sizes))]
 
     def run(self, task: Task, held: Tensors, batch: Batch, extra: Tensors = ()) -> list[Tensor]:
-        inputs = [*batch.tensors, *extra]
+        with phases.phase(_PHASES.get(type(task), phases.FUSED)):
+            return self._run(task, held, batch, [*batch.tensors, *extra])
+
+    def _run(self, task: Task, held: Tensors, batch: Batch, inputs: list[Tensor]) -> list[Tensor]:
         if self.compiles:
             try:
                 return self._run_compiled(task, held, batch, inputs)

@@ -83,7 +83,7 @@ class Session:
         if session.family:
             session.bind(model)
         elif options.deferred:
-            session.note("the compiler is left out: on this path it does not repay its cost")
+            session.note("the compiler is left out: on this path it seldom repays its cost")
         if session.forward_family:
             session.plan(model)
             if session.forward_family.notice:

@@ -13,7 +13,7 @@ from dc_compile.families.base import Binding
 from dc_compile.host import torch_model as host
 from dc_compile.kernels import scaling
 from dc_compile.kernels.tasks import Backward, Forward, Gradients, Step
-from dc_compile.runtime import fused_update, interrupts
+from dc_compile.runtime import fused_update, interrupts, phases
 from dc_compile.runtime.distributed import Ranks
 from dc_compile.runtime.optimizer import AdamState
 from dc_compile.runtime.runner import Batch, Runner
@@ -63,7 +63,8 @@ class FusedStep(_PackedStep):
         else:
             loss, *self._grads = runner.run(self.gradients, self.weights, batch)
             interrupts.hold()
-            self._state.update(self.weights, self._grads)
+            with phases.phase(phases.OPTIMIZER):
+                self._state.update(self.weights, self._grads)
         self._state.count(1)
         return loss
 
@@ -140,7 +141,8 @@ class AutogradStep(_PackedStep):
         if self._ranks:
             self._ranks.agree_to(step=True)
         self.optimizer.zero_grad()
-        loss = loss_of(_PackedForward.apply(self, batch, *self.binding.parameters))
+        with phases.phase(phases.FORWARD):
+            loss = loss_of(_PackedForward.apply(self, batch, *self.binding.parameters))
         loss.backward()
         if self._ranks:
             self._ranks.average_gradients(self.optimizer)

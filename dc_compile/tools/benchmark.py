@@ -19,9 +19,10 @@ from dc_compile.compiler import hardware
 from dc_compile.host.datasets import in_memory, with_finite_labels
 from dc_compile.options import CompileOptions, require_count
 from dc_compile.runtime.loop import Observer
+from dc_compile.runtime.randomness import seeded
 from dc_compile.tools.memory import peak_bytes
 from dc_compile.tools.results import Arm, Benchmark, Timing
-from dc_compile.tools.twins import seeded, twin, undeferred_options
+from dc_compile.tools.twins import twin, undeferred_options
 
 _PREDICTIONS = 4
 _BAR = "{desc}{bar:30} {n}/{total} {elapsed}"
@@ -116,10 +117,7 @@ def _describe(options: CompileOptions) -> str:
 
 
 def describe_machine(device: torch.device) -> str:
-    name = f"{hardware.cpu_name()}, {torch.get_num_threads()} threads"
-    if device.type == "cuda":
-        name = f"{torch.cuda.get_device_name(device)}; {name}"
-    return f"{name}; torch {torch.__version__}; DeepChem {dc.__version__}"
+    return f"{hardware.describe(device)}; DeepChem {dc.__version__}"
 
 
 def _split(dataset: Any, seed: int) -> tuple[Any, Any]:

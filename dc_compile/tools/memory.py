@@ -15,7 +15,7 @@ import torch
 
 
 @contextmanager
-def _native_stderr_dropped() -> Iterator[None]:
+def native_stderr_dropped() -> Iterator[None]:
     """The profiler's C++ library announces each start and stop, and each older block freed."""
     sys.stderr.flush()
     kept = os.dup(2)
@@ -30,7 +30,7 @@ def _native_stderr_dropped() -> Iterator[None]:
 
 def _tensor_peak_on_cpu(work: Callable[[], object]) -> int:
     profiler = torch.autograd.profiler.profile(profile_memory=True, use_kineto=True)
-    with _native_stderr_dropped(), profiler:
+    with native_stderr_dropped(), profiler:
         work()
     assert profiler.kineto_results is not None
     events: list[Any] = [e for e in profiler.kineto_results.events() if e.name() == "[memory]"]

@@ -1,4 +1,4 @@
-"""The picture of a benchmark."""
+"""The pictures of a benchmark and of a profile."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dc_compile.tools.document import printable
 from dc_compile.tools.files import write_whole
 
 if TYPE_CHECKING:
+    from dc_compile.tools.profile_result import Profile
     from dc_compile.tools.results import Benchmark
 
 try:
@@ -22,9 +24,19 @@ except ModuleNotFoundError:
     ) from None
 
 _COLOURS = {"stock": "#7f7f7f", "packed": "#e69f00", "compiled": "#0072b2"}
+_PHASE_COLOURS = {
+    "batch preparation": "#e69f00",
+    "forward": "#56b4e9",
+    "backward": "#0072b2",
+    "fused step": "#009e73",
+    "optimizer": "#cc79a7",
+    "callbacks": "#f0e442",
+    "checkpoints": "#d55e00",
+    "other": "#b0b0b0",
+}
 
 
-def draw(result: Benchmark, path: str | os.PathLike[str]) -> None:
+def of_steps(result: Benchmark) -> Figure:
     figure = Figure(figsize=(10, 3.9), layout="constrained")
     each, total = figure.subplots(1, 2)
     for name, arm in result.arms.items():
@@ -38,7 +50,34 @@ def draw(result: Benchmark, path: str | os.PathLike[str]) -> None:
     for axes in (each, total):
         axes.legend(frameon=False)
         axes.spines[["top", "right"]].set_visible(False)
-    figure.suptitle(f"{result.model}, batch size {result.batch_size}", parse_math=False)
+    figure.suptitle(f"{printable(result.model)}, batch size {result.batch_size}", parse_math=False)
+    return figure
+
+
+def of_phases(result: Profile) -> Figure:
+    figure = Figure(figsize=(9, 2.1), layout="constrained")
+    axes, ends = figure.subplots(), np.zeros(len(result.arms))
+    for phase, colour in _PHASE_COLOURS.items():
+        widths = np.array([arm.phases.get(phase, 0) * 1e3 for arm in result.arms.values()])
+        if widths.any():
+            axes.barh(list(result.arms), widths, left=ends, color=colour, label=phase)
+            ends = ends + widths
+    axes.invert_yaxis()
+    axes.set(xlabel="one run, ms")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right center", frameon=False, fontsize="small")
+    return figure
+
+
+def _encoded(figure: Figure, kind: str) -> bytes:
     picture = io.BytesIO()
-    figure.savefig(picture, format=Path(path).suffix[1:].lower() or "png", dpi=110)
-    write_whole(path, picture.getvalue())
+    figure.savefig(picture, format=kind, dpi=110)
+    return picture.getvalue()
+
+
+def as_svg(figure: Figure) -> bytes:
+    return _encoded(figure, "svg")
+
+
+def save(figure: Figure, path: str | os.PathLike[str]) -> None:
+    write_whole(path, _encoded(figure, Path(path).suffix[1:].lower() or "png"))

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from dc_compile.tools.document import Block, Document, Heading, Picture, Table, Text
 from dc_compile.tools.files import write_whole
 
 FORMAT_VERSION = 1
@@ -40,7 +41,7 @@ class Arm:
 
 
 @dataclass(frozen=True, repr=False)
-class Benchmark:
+class Benchmark(Document):
     """The arms are "stock", "packed" (our path without the compiler) and "compiled"."""
 
     model: str
@@ -58,32 +59,41 @@ class Benchmark:
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw the time of each training step and the running total. The suffix sets the format."""
-        from dc_compile.tools.plot import draw
+        from dc_compile.tools import plot
 
-        draw(self, path)
+        plot.save(plot.of_steps(self), path)
 
-    def __repr__(self) -> str:
-        packed, compiled = self.arms["packed"], self.arms["compiled"]
-        lines = [
+    def _draw(self) -> bytes:
+        from dc_compile.tools import plot
+
+        return plot.as_svg(plot.of_steps(self))
+
+    def _title(self) -> str:
+        return (
             f"{self.model}, batch size {self.batch_size}, {self.epochs} epochs on "
-            f"{self.train_rows} rows, {self.test_rows} test rows; compile({self.options})",
-            self.machine,
-        ]
-        for title, phase in [("training", "train"), ("inference", "predict")]:
-            head = [title, "total s", "compiling s", "ms a batch", "speed-up", "with compiling"]
+            f"{self.train_rows} rows, {self.test_rows} test rows; compile({self.options})"
+        )
+
+    def _blocks(self) -> list[Block]:
+        packed, compiled = self.arms["packed"], self.arms["compiled"]
+        blocks: list[Block] = [Text(self.machine), Picture("The time of each step", self._draw)]
+        head = ["arm", "total s", "compiling s", "ms a batch", "speed-up", "with compiling"]
+        for title, phase in [("Training", "train"), ("Inference", "predict")]:
             rows = [[name, *_cells(getattr(arm, phase))] for name, arm in self.arms.items()]
-            lines += ["", *_aligned([[*head, "break-even", "peak MB"], *rows])]
             by_packing, by_both = getattr(packed, phase).speedup, getattr(compiled, phase).speedup
-            lines.append(
-                f"Packing gives {by_packing:.1f}x, the compiler {by_both / by_packing:.2f}x."
-            )
+            blocks += [
+                Heading(title),
+                Table([*head, "break-even", "peak MB"], rows),
+                Text(f"Packing gives {by_packing:.1f}x, the compiler {by_both / by_packing:.2f}x."),
+            ]
         scores = [f"{n} {a.test_rmse:.3f}" for n, a in self.arms.items() if a.test_rmse is not None]
-        lines += ["", f"Test RMSE: {', '.join(scores) or 'not defined for this model'}"]
+        lines = [f"Test RMSE: {', '.join(scores) or 'not defined for this model'}"]
         lines.append("Training magnifies rounding, so the RMSEs drift apart as two seeds' would.")
         lines.append("Break-even is the number of batches after which an arm is ahead of stock.")
         if not compiled.compiled:
             lines.append("The compiled arm ran no compiled code.")
-        return "\n".join(lines + [f"Reason: {reason}" for reason in compiled.reasons])
+        lines += [f"Reason: {reason}" for reason in compiled.reasons]
+        return [*blocks, Heading("Notes"), *map(Text, lines)]
 
 
 def _cells(timing: Timing) -> list[str]:
@@ -96,11 +106,6 @@ def _cells(timing: Timing) -> list[str]:
         {None: "never", 0: "-"}.get(timing.break_even_batches, f"{timing.break_even_batches}"),
         f"{timing.peak_bytes / 1e6:.1f}",
     ]
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join([row[0].ljust(9), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
 
 
 def _finite(value: Any) -> Any:

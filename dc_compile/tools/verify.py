@@ -15,8 +15,9 @@ from dc_compile.families import family_of
 from dc_compile.families.switched import SwitchedFamily
 from dc_compile.host.datasets import in_memory, with_finite_labels
 from dc_compile.options import require_count
+from dc_compile.runtime.randomness import seeded
 from dc_compile.status import CompileStatus
-from dc_compile.tools.twins import seeded, twin, undeferred_options
+from dc_compile.tools.twins import twin, undeferred_options
 
 _TOLERANCES = {"float32": 1e-3, "float16": 0.1, "bfloat16": 0.2}
 

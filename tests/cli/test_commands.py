@@ -60,3 +60,40 @@ def test_the_main_job_from_a_built_wheel(tmp_path):
     assert arms["compiled"]["compiled"]
     assert arms["compiled"]["test_rmse"] == pytest.approx(arms["stock"]["test_rmse"], rel=0.01)
     assert (tmp_path / "benchmark-results" / "benchmark.png").stat().st_size
+    assert (tmp_path / "benchmark-results" / "benchmark.html").stat().st_size
+
+
+@pytest.mark.slow
+def test_explain_and_profile(capsys, tmp_path):
+    shared = ["--model", "gcn", "--batch-size", "8", "--device", "cpu", "--out", str(tmp_path)]
+    assert main(["explain", *shared, "--predict", "--backend", "eager"]) == 0
+    assert main(["profile", *shared]) == 0
+    printed = capsys.readouterr()
+    assert "Path: gcn" in printed.out
+    assert "of a stock step is" in printed.out
+    assert "MolGraphConvFeaturizer refuses: " in printed.err
+    names = {"explain.html", "profile.html", "stock.prof", "compiled.trace.json"}
+    assert names <= {path.name for path in tmp_path.iterdir()}
+
+
+def doctor(capsys):
+    assert main(["doctor", "--device", "cpu"]) == 0
+    return {line[4:48].strip(): line for line in capsys.readouterr().out.splitlines()[3:]}
+
+
+@pytest.mark.slow
+def test_doctor_proves_what_works(capsys):
+    lines = doctor(capsys)
+    for name in ("backend inductor", "mode max-autotune", "precision bfloat16", "cache"):
+        assert lines[name].startswith("yes")
+    assert lines["backend tvm"].startswith("NO")
+    assert "pip install apache-tvm" in lines["backend tvm"]
+
+
+@pytest.mark.slow
+def test_doctor_without_a_cxx_compiler(capsys, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    lines = doctor(capsys)
+    assert lines["mode default"].startswith("NO")
+    assert "Install g++" in lines["mode default"]
+    assert lines["backend aot_eager"].startswith("yes")

@@ -1,5 +1,7 @@
 """Each family equals stock, in every configuration that it accepts, and declines the rest."""
 
+from unittest import mock
+
 import deepchem as dc
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from torch.nn import functional
 import dc_compile
 from dc_compile import CompileError, CompileWarning
 from dc_compile.families.gcn import GcnFamily
+from dc_compile.runtime.turned import Turned
 from tests import support
 from tests.families.forward_models import (
     BONDED,
@@ -176,6 +179,26 @@ def test_a_fingerprint_is_sparse_and_descriptors_are_not():
         with family_path(ours) as spy:
             assert_close(ours.predict(dataset), stock.predict(dataset))
         assert (spy.call_args.args[2].dense is None) == sparse
+
+
+@pytest.mark.parametrize("width", [9, 10])
+def test_weights_that_were_turned_come_back_for_each_checkpoint(width):
+    adam = dc.models.optimizers.AdamW(0.01, amsgrad=True)
+    stock, ours = pair("regressor", optimizer=adam, layer_sizes=[width], weight_decay_penalty=0.01)
+    address, arguments = ours.model.layers[0].weight.data_ptr(), {"checkpoint_interval": 5}
+    with mock.patch.object(Turned, "turn", autospec=True, side_effect=Turned.turn) as turn:
+        assert_alike(stock, ours, data("regressor"), nb_epoch=6, **arguments)
+    assert turn.call_count >= 2
+    support.assert_same_optimizer(ours, stock)
+    weight = ours.model.layers[0].weight
+    assert (weight.data_ptr(), weight.is_contiguous(), weight.grad.is_contiguous()) == (
+        address,
+        1,
+        1,
+    )
+    for file in ours.get_checkpoints():
+        leaves = torch.utils._pytree.tree_leaves(torch.load(file))
+        assert all(leaf.is_contiguous() for leaf in leaves if torch.is_tensor(leaf))
 
 
 def test_weave_warns_and_trains_no_convolution():

@@ -43,9 +43,9 @@ def test_the_update_is_fused_and_equals_stocks(optimizer, kernel):
     support.assert_same_optimizer(ours, stock)
 
 
-def transposed(model):
+def with_gaps(model):
     layer = model.model[4]
-    layer.weight = nn.Parameter(layer.weight.detach().t().contiguous().t())
+    layer.weight = nn.Parameter(layer.weight.detach().repeat(1, 2)[:, ::2])
 
 
 def hooked(model):
@@ -55,12 +55,34 @@ def hooked(model):
     )
 
 
-@pytest.mark.parametrize("edit", [transposed, hooked])
+@pytest.mark.parametrize("edit", [with_gaps, hooked])
 def test_an_update_that_the_kernel_would_get_wrong_is_stocks(edit):
     stock, ours = mlp(TorchModel), mlp().compile()
     for model in (stock, ours):
         edit(model)
     assert seeded_fit(ours, table()) == seeded_fit(stock, table())
+
+
+def test_large_dropout_gets_quick_masks_of_the_same_distribution():
+    seen = []
+
+    def loss(outputs, labels, weights):
+        seen.append(outputs[0].detach())
+        return outputs[0].sum()
+
+    module = nn.Sequential(nn.Dropout(0.25), nn.PReLU())
+    ones = dc.data.NumpyDataset(np.ones((300, 300)))
+    model = Mine(module, loss, batch_size=300, device=CPU).compile()
+    with mock.patch.object(nn.functional, "dropout", wraps=nn.functional.dropout) as torchs:
+        model.fit(ones, 2)
+        assert not torchs.called
+        module[0].register_forward_hook(lambda *_: None)
+        model.fit(ones, 1)
+        assert torchs.called
+    assert_close(seen[0].unique(), np.array([0, 4 / 3]))
+    assert abs((seen[0] == 0).float().mean() - 0.25) < 0.01
+    assert abs(((seen[0] == 0) & (seen[1] == 0)).float().mean() - 0.25**2) < 0.01
+    assert "_compiled_call_impl" not in vars(module[0])
 
 
 def forces(energies, x):
