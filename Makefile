@@ -38,7 +38,7 @@ $(READY): setup.cfg constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info[:2] == (3, 11) else "The tested versions need Python 3.11: run make with PYTHON=python3.11.")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt torch==2.13.0
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[examples,dgl,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[examples,dgl,dask,dev]"
 	touch $@
 
 # A layer over the first environment, which lends it torch and all else that need not differ.

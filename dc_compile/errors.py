@@ -1,4 +1,4 @@
-"""The errors and the warning that the library raises."""
+"""The errors and the warnings that the library raises."""
 
 
 class CompileError(RuntimeError):
@@ -7,6 +7,10 @@ class CompileError(RuntimeError):
 
 class CompileWarning(UserWarning):
     """Part of the work takes a slower path. `compile_status.reasons` keeps the text."""
+
+
+class DataWarning(UserWarning):
+    """Rows were left out, or something about a file had to be guessed."""
 
 
 class Unsupported(Exception):

@@ -9,7 +9,17 @@ import dc_compile
 
 PACKAGE = Path(dc_compile.__file__).parent
 ABOVE = ["__main__", "__init__", "cli", "tools", "models", "mixin", "runtime", "families", "host"]
-LAYERS = [*ABOVE, "deepchem", "compiler", "kernels", "data", "options", "status", "errors"]
+LAYERS = [
+    *ABOVE,
+    "deepchem",
+    "screening",
+    "compiler",
+    "kernels",
+    "data",
+    "options",
+    "status",
+    "errors",
+]
 
 
 def imported_layers(file):

@@ -1,4 +1,4 @@
-"""Train DMPNN on FreeSolv as stock DeepChem, packed and compiled, and compare the times."""
+"""Train DMPNN as stock DeepChem, packed and compiled, and compare the times."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from dc_compile.options import require_count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_file(parser, labelled=True, required=False)
     parser.add_argument("--batch-size", type=int, default=1, help="default: 1, as in DeepChem")
     parser.add_argument("--epochs", type=int, default=20, help="default: 20")
     common.add_compiling(parser)
@@ -27,7 +28,8 @@ def run(arguments: argparse.Namespace) -> None:
     model.compile(**common.compiling(arguments), defer=False)
     result = benchmark(model, data, epochs=arguments.epochs, seed=arguments.seed)
     print(result)
-    print("The data is FreeSolv, so the RMSE is in kcal/mol.")
+    if not arguments.file:
+        print("The data is FreeSolv, so the RMSE is in kcal/mol.")
     result.to_json(arguments.out / "benchmark.json")
     result.plot(arguments.out / "benchmark.png")
     result.to_html(arguments.out / "benchmark.html")

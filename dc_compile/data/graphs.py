@@ -68,14 +68,23 @@ def from_edge_lists(
     widths: tuple[int, int],
 ) -> BondGraphs:
     """From one array of each kind per molecule. Edges 2i and 2i + 1 are each other's reverse."""
-    atom_table, atom_types = tabulate(atom_features, widths[0])
-    edge_table, edge_types = tabulate(edge_features, widths[1])
+    atoms, bonds = tabulate(atom_features, widths[0]), tabulate(edge_features, widths[1])
     atom_offsets = offsets_by_length(atom_features)
     bond_offsets = offsets_by_length(edge_features)
-    sources, targets = joined_edges(edges, atom_offsets, bond_offsets)
+    ends = joined_edges(edges, atom_offsets, bond_offsets)
     if (bond_offsets & 1).any():
         raise Unsupported("a graph does not list each bond in both directions")
+    return from_tables(atoms, bonds, ends, atom_offsets)
 
+
+def from_tables(
+    atoms: tuple[FeatureTable, np.ndarray],
+    edges: tuple[FeatureTable, np.ndarray],
+    ends: np.ndarray,
+    atom_offsets: np.ndarray,
+) -> BondGraphs:
+    """From the distinct rows and each item's place among them, and `joined_edges`."""
+    (atom_table, atom_types), (edge_table, edge_types), (sources, targets) = atoms, edges, ends
     kept, pairs = distinct(atom_types[sources] * len(edge_table.rows) + edge_types)
     bond_table, places = FeatureTable.of(
         np.hstack([atom_table.rows[atom_types[sources[kept]]], edge_table.rows[edge_types[kept]]])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from deepchem.models.torch_models.gat import GATModel
 from torch import Tensor
 
@@ -18,7 +19,7 @@ def _attend(convolution: Any, states: Tensor, level: Level) -> Tensor:
     count, heads = level.own.shape[0], convolution.attn_l.shape[1]
     states = dropout_of(convolution.feat_drop, states)
     values = convolution.fc(states)
-    by_head = values.unflatten(1, (heads, -1))
+    by_head = torch.unflatten(values, 1, (heads, -1))
     sending, receiving = (
         (by_head * convolution.attn_l).sum(2),
         (by_head * convolution.attn_r).sum(2),
@@ -26,13 +27,13 @@ def _attend(convolution: Any, states: Tensor, level: Level) -> Tensor:
     scores = gather(sending, level.sources) + gather(receiving, level.own[level.targets])
     shares = softmax_by(convolution.leaky_relu(scores), level.targets, count)
     shares = dropout_of(convolution.attn_drop, shares)
-    messages = gather(values, level.sources).unflatten(1, (heads, -1)) * shares.unsqueeze(2)
+    messages = torch.unflatten(gather(values, level.sources), 1, (heads, -1)) * shares.unsqueeze(2)
     new = sum_by(messages.flatten(1), level.targets, count)
     if convolution.res_fc is not None:
         new = new + gather(convolution.res_fc(states), level.own)
     if convolution.bias is not None:
         new = new + convolution.bias
-    return new.unflatten(1, (heads, -1))
+    return torch.unflatten(new, 1, (heads, -1))
 
 
 class GatFamily(graphs.GraphFamily):

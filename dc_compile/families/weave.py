@@ -70,7 +70,7 @@ def _encoded(module: Any, batch: _Batch) -> Tensor:
     means, widths = (torch.tensor(each, device=atoms.device)[:, None] for each in (_MEANS, _WIDTHS))
     bins = (-0.5 * ((atoms.unsqueeze(1) - means) / widths).square()).softmax(1)
     sums = sum_by(bins.flatten(1), batch.molecules, batch.sizes.shape[0])
-    return sums.unflatten(1, (len(_MEANS), -1)).transpose(1, 2).flatten(1)
+    return torch.unflatten(sums, 1, (len(_MEANS), -1)).transpose(1, 2).flatten(1)
 
 
 class WeaveFamily(ForwardFamily):

@@ -77,7 +77,7 @@ def transposed(matrix: Tensor) -> Tensor:
 def table_of(weight: Tensor) -> Tensor:
     if _is_turned(weight):
         return weight.detach().t()
-    return _transposed(weight.detach().unflatten(0, (blocks_for(weight), -1)))
+    return _transposed(torch.unflatten(weight.detach(), 0, (blocks_for(weight), -1)))
 
 
 def _sums(table: Tensor, bags: Bags) -> Tensor:
@@ -98,5 +98,5 @@ class SparseLinear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         sums = _sums(grad.reshape(-1, grad.shape[1] // ctx.blocks), Bags(*ctx.saved_tensors))
-        weight = sums.t() if ctx.turned else _transposed(sums.unflatten(0, (ctx.blocks, -1)))
+        weight = sums.t() if ctx.turned else _transposed(torch.unflatten(sums, 0, (ctx.blocks, -1)))
         return weight, grad.sum(0), None, None, None, None, None, None

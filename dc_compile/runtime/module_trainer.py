@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dc_compile.data.labels import missing_labels
-from dc_compile.errors import CompileError
+from dc_compile.errors import CompileError, CompileWarning
 from dc_compile.host import datasets, modules
 from dc_compile.host import torch_model as host
 from dc_compile.runtime import ahead, fused_update, interrupts, phases, quick_dropout
@@ -204,7 +204,7 @@ class ModuleTrainer:
         except Exception as error:
             in_use = session.compiled and not session.compiler_off and not session.family
             # The other ranks would not repeat their half of the exchange.
-            if not in_use or self._ranks or isinstance(error, CompileError):
+            if not in_use or self._ranks or isinstance(error, CompileError | CompileWarning):
                 raise
             session.compiler_off = True
             try:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from html import escape
 from typing import NamedTuple
 
-from dc_compile.tools.files import write_whole
+from dc_compile.data.files import write_whole
 
 
 class Heading(NamedTuple):

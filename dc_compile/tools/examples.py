@@ -15,35 +15,47 @@ from dc_compile import models
 from dc_compile.host.imports import without_warnings
 from dc_compile.tools.freesolv import load_freesolv
 
-_GRAPH_MODELS = {
+_CLASSES = {
+    "dmpnn": "DMPNNModel",
     "gcn": "GCNModel",
     "gat": "GATModel",
     "attentivefp": "AttentiveFPModel",
     "mpnn": "MPNNModel",
+    "weave": "WeaveModel",
 }
+_BITS = 1024
 
 
-def _recipe(name: str) -> tuple[Any, str, dict[str, Any]]:
+def featurizer_for(name: str) -> Any:
     if name == "dmpnn":
-        return None, "DMPNNModel", {}
+        return dc.feat.DMPNNFeaturizer()
     if name == "weave":
-        return dc.feat.WeaveFeaturizer(), "WeaveModel", {"mode": "regression"}
+        return dc.feat.WeaveFeaturizer()
     if name == "multitask":
-        return dc.feat.CircularFingerprint(size=1024), "MultitaskRegressor", {"n_features": 1024}
+        return dc.feat.CircularFingerprint(size=_BITS)
     if find_spec("dgllife") is None:
         raise ModuleNotFoundError(
             f'{name} needs DGL. Run `pip install dgl==1.1.3 dgllife==0.3.2` (the "dgl" extra).'
         )
-    return dc.feat.MolGraphConvFeaturizer(use_edges=True), _GRAPH_MODELS[name], {}
+    return dc.feat.MolGraphConvFeaturizer(use_edges=True)
 
 
-def example(name: str, seed: int, say: Callable[[str], None], **settings: Any) -> tuple[Any, Any]:
-    featurizer, kind, fixed = _recipe(name)
+def freesolv(featurizer: Any, say: Callable[[str], None]) -> Any:
     with without_warnings(), rdBase.BlockLogs():
         data = load_freesolv(featurizer=featurizer)
     refused = np.array([isinstance(x, np.ndarray) and not x.size for x in data.X])
-    if refused.any():
-        say(f"Leaving out what {type(featurizer).__name__} refuses: {', '.join(data.ids[refused])}")
-        data = data.select((~refused).nonzero()[0])
+    if not refused.any():
+        return data
+    say(f"Leaving out what {type(featurizer).__name__} refuses: {', '.join(data.ids[refused])}")
+    return data.select((~refused).nonzero()[0])
+
+
+def model_for(name: str, tasks: int, classes: int, seed: int, **settings: Any) -> Any:
+    """`classes` is 0 for regression."""
     torch.manual_seed(seed)
-    return getattr(models, kind)(n_tasks=data.y.shape[1], **fixed, **settings), data
+    settings |= {"n_classes": classes} if classes else {}
+    if name == "multitask":
+        kind = models.MultitaskClassifier if classes else models.MultitaskRegressor
+        return kind(tasks, _BITS, **settings)
+    mode = "classification" if classes else "regression"
+    return getattr(models, _CLASSES[name])(n_tasks=tasks, mode=mode, **settings)

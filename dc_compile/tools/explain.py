@@ -62,9 +62,9 @@ def _explain_model(
             "loss and the backward are autograd's, and the update runs outside the graph."
         ]
     reasons += map(_sentence, status.reasons)
-    if getattr(subject.model, "_compile_session", None) is None:
+    if (own := getattr(subject.model, "_compile_session", None)) is None:
         reasons.append("The model is not compiled. This is what compile(defer=False) would do.")
-    elif options.deferred and not subject.model.compile_status.compiled:
+    elif own.options.deferred and not own.status.compiled:
         reasons.append(
             "As it was compiled, the model leaves the compiler out for now, since that would not "
             "pay. This is what defer=False would do."

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from dc_compile.data.files import write_whole
 from dc_compile.runtime import phases
 from dc_compile.tools.document import Block, Document, Folded, Heading, Picture, Table, Text
-from dc_compile.tools.files import write_whole
 from dc_compile.tools.measuring import ArmProfile
 
 _OPERATORS_SHOWN = 8

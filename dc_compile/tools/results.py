@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from dc_compile.data.files import write_whole
 from dc_compile.tools.document import Block, Document, Heading, Picture, Table, Text
-from dc_compile.tools.files import write_whole
 
 FORMAT_VERSION = 1
 
@@ -78,7 +78,7 @@ class Benchmark(Document):
         packed, compiled = self.arms["packed"], self.arms["compiled"]
         blocks: list[Block] = [Text(self.machine), Picture("The time of each step", self._draw)]
         head = ["arm", "total s", "compiling s", "ms a batch", "speed-up", "with compiling"]
-        for title, phase in [("Training", "train"), ("Inference", "predict")]:
+        for title, phase in [("Time for training", "train"), ("Time for inference", "predict")]:
             rows = [[name, *_cells(getattr(arm, phase))] for name, arm in self.arms.items()]
             by_packing, by_both = getattr(packed, phase).speedup, getattr(compiled, phase).speedup
             blocks += [

@@ -1,0 +1,1 @@
+"""Exported models, and prediction from SMILES. Nothing here imports DeepChem."""
