@@ -12,10 +12,13 @@ CORE_TESTS := tests/contract tests/host tests/test_mixin.py \
 PARALLEL := --numprocesses 2 --dist loadfile
 test test-dev quick: export OMP_WAIT_POLICY := PASSIVE
 
-.PHONY: demo test test-dev quick lint
+.PHONY: demo tutorials test test-dev quick lint
 
 demo: $(READY)
 	$(BIN)/dc-compile benchmark
+
+tutorials: $(READY)
+	$(BIN)/python -m tests.notebooks
 
 test: lint
 	$(BIN)/pytest $(PARALLEL)

@@ -103,6 +103,12 @@ def popular(arguments):
         compiling = f"{models['inductor'].compile_status.compile_seconds:.0f}"
         family = models["bare"].compile_status.family
         rows.append([name, family, stock, *gains, " / ".join(with_inductor), compiling])
+        if family == "multitask":  # its gain grows with the length of a call
+            del models["inductor"]
+            longer = race(models, lambda m, data=data: m.fit(data, 10, checkpoint_interval=0), 5)
+            stock = f"{statistics.median(longer['stock']) * 1e3:.0f}"
+            gain = spread(ratios(longer, "bare"))
+            rows.append([f"{name}, 10 epochs a call", family, stock, gain, "", "", ""])
         if "bfloat16" in arms:
             gains = [spread(ratios(times, "bfloat16")) for times in (fit, predict)]
             rows.append([f"{name}, bfloat16", family, stock, *gains, "", ""])

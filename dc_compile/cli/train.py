@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--epochs", type=int, default=100, help="default: 100")
     parser.add_argument("--batch-size", type=int, default=32, help="default: 32")
     parser.add_argument(
-        "--learning-rate", type=float, default=1e-3, help="its peak; default: 0.001"
+        "--learning-rate", type=float, default=3e-3, help="its peak; default: 0.003"
     )
     parser.add_argument(
         "--split",
@@ -90,7 +90,7 @@ def run(arguments: argparse.Namespace) -> None:
         **settings,
         "task": "classification" if trained.classes else "regression",
         "epochs": arguments.epochs,
-        "best_epoch": trained.best_epoch,
+        "kept_epoch": trained.kept_epoch,
         "scores": {
             part: {task: each.scores for task, each in zip(tasks, outcomes, strict=True)}
             for part, outcomes in trained.outcomes.items()
@@ -113,7 +113,7 @@ def run(arguments: argparse.Namespace) -> None:
         (arguments.out / stale).unlink(missing_ok=True)
     print(
         f"Trained a {record['task']} on {len(trained.rows['train'])} rows, and kept epoch "
-        f"{trained.best_epoch} of {arguments.epochs}, the best on the validation rows.\n"
+        f"{trained.kept_epoch} of {arguments.epochs}.\n"
     )
     _print_scores(trained, tasks)
     print(f"\nWrote model.zip, {', '.join(files)} to {arguments.out}")

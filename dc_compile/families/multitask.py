@@ -45,9 +45,9 @@ def _first_layer(plan: _Plan, batch: _Batch) -> Tensor:
     if batch.forward_bags is None:
         return layer(batch.dense)
     if batch.backward_bags is None:
-        return sparse_linear.product(plan.kept[0], batch.forward_bags, layer.bias)
+        return sparse_linear.predict(layer.weight, plan.kept[0], batch.forward_bags, layer.bias)
     bags = (*batch.forward_bags, *batch.backward_bags)
-    return sparse_linear.SparseLinear.apply(layer.weight, layer.bias, *bags)
+    return sparse_linear.SparseProduct.apply(layer.weight, *bags) + layer.bias
 
 
 class MultitaskFamily(SwitchedFamily):

@@ -55,19 +55,11 @@ def backward_bags(rows: np.ndarray, columns: np.ndarray, values: np.ndarray, sha
     return Bags(table_rows.ravel(), starts.ravel(), np.tile(values[order], blocks))
 
 
-def _shuffled(matrices: Tensor) -> Tensor:
+def _transposed(matrices: Tensor) -> Tensor:
     # A channels-last shuffle is a transposition, with a kernel several times as quick as a copy's.
     count, height = matrices.shape[:2]
     pixels = matrices.reshape(count, 1, 1, -1).permute(0, 3, 1, 2)
     return functional.channel_shuffle(pixels, height).view(-1, height)
-
-
-# As an operator, since Inductor would make a slow copy of it.
-_operators = torch.library.Library("dc_compile", "FRAGMENT")
-_operators.define("transposed(Tensor matrices) -> Tensor")
-_operators.impl("transposed", _shuffled, "CPU")
-_operators.impl("transposed", lambda m: m.new_empty((m.shape[0] * m.shape[2], m.shape[1])), "Meta")
-_transposed = torch.ops.dc_compile.transposed.default
 
 
 def transposed(matrix: Tensor) -> Tensor:
@@ -77,26 +69,53 @@ def transposed(matrix: Tensor) -> Tensor:
 def table_of(weight: Tensor) -> Tensor:
     if _is_turned(weight):
         return weight.detach().t()
-    return _transposed(torch.unflatten(weight.detach(), 0, (blocks_for(weight), -1)))
+    return _transposed(weight.detach().unflatten(0, (blocks_for(weight), -1)))
 
 
-def _sums(table: Tensor, bags: Bags) -> Tensor:
-    return torch.embedding_bag(table, bags.rows, bags.starts, False, 0, False, bags.values)[0]
+def _sums(table: Tensor, rows: Tensor, starts: Tensor, values: Tensor) -> Tensor:
+    return torch.embedding_bag(table, rows, starts, False, 0, False, values)[0]
 
 
-def product(table: Tensor, bags: Bags, bias: Tensor) -> Tensor:
-    return _sums(table, bags).view(-1, len(bias)).add_(bias)
+def _product(weight: Tensor, table: Tensor | None, *bags: Tensor) -> Tensor:
+    return _sums(table_of(weight) if table is None else table, *bags).view(-1, len(weight))
 
 
-class SparseLinear(torch.autograd.Function):
+def _gradient(weight: Tensor, grad: Tensor, *bags: Tensor) -> Tensor:
+    blocks = blocks_for(weight)
+    sums = _sums(grad.reshape(-1, len(weight) // blocks), *bags)
+    return sums.t() if _is_turned(weight) else _transposed(sums.unflatten(0, (blocks, -1)))
+
+
+def _empty_product(weight: Tensor, table: Tensor | None, *bags: Tensor) -> Tensor:
+    return weight.new_empty((bags[1].shape[0] // blocks_for(weight), weight.shape[0]))
+
+
+# As operators, since Inductor would turn the transpositions and the views into slow loops.
+_BAGS = "Tensor rows, Tensor starts, Tensor values"
+_operators = torch.library.Library("dc_compile", "FRAGMENT")
+_operators.define(f"sparse_product(Tensor weight, Tensor? table, {_BAGS}) -> Tensor")
+_operators.define(f"sparse_gradient(Tensor weight, Tensor grad, {_BAGS}) -> Tensor")
+_operators.impl("sparse_product", _product, "CPU")
+_operators.impl("sparse_product", _empty_product, "Meta")
+_operators.impl("sparse_gradient", _gradient, "CPU")
+_operators.impl("sparse_gradient", lambda weight, *_: torch.empty_like(weight), "Meta")
+
+
+def predict(weight: Tensor, table: Tensor, bags: Bags, bias: Tensor) -> Tensor:
+    """Without gradients, and with `table_of(weight)` at hand."""
+    return torch.ops.dc_compile.sparse_product(weight, table, *bags).add_(bias)
+
+
+class SparseProduct(torch.autograd.Function):
+    """Of the weights, the forward's bags and the backward's."""
+
     @staticmethod
-    def forward(ctx: Any, weight: Tensor, bias: Tensor, *bags: Tensor) -> Tensor:
-        ctx.save_for_backward(*bags[3:])
-        ctx.blocks, ctx.turned = blocks_for(weight), _is_turned(weight)
-        return product(table_of(weight), Bags(*bags[:3]), bias)
+    def forward(ctx: Any, weight: Tensor, *bags: Tensor) -> Tensor:
+        ctx.save_for_backward(weight, *bags[3:])
+        return torch.ops.dc_compile.sparse_product(weight, None, *bags[:3])
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        sums = _sums(grad.reshape(-1, grad.shape[1] // ctx.blocks), Bags(*ctx.saved_tensors))
-        weight = sums.t() if ctx.turned else _transposed(torch.unflatten(sums, 0, (ctx.blocks, -1)))
-        return weight, grad.sum(0), None, None, None, None, None, None
+        weight, *bags = ctx.saved_tensors
+        weight = torch.ops.dc_compile.sparse_gradient(weight, grad, *bags)
+        return weight, None, None, None, None, None, None

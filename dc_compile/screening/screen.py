@@ -27,7 +27,8 @@ class Tally(NamedTuple):
 
 def as_text(cell: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
-    return f"'{cell}" if cell.startswith(_FORMULA_STARTS) and not is_number(cell) else cell
+    harmless = not cell.startswith(_FORMULA_STARTS) or is_number(cell)
+    return cell if harmless else f"'{cell}"
 
 
 def _prediction_names(predictor: Predictor) -> list[str]:

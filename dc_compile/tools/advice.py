@@ -53,6 +53,8 @@ def _verdict(result: Profile) -> Iterator[str]:
 
 
 def _bottleneck(result: Profile) -> Iterator[str]:
+    if set(_step(result.arms["stock"])) <= {phases.FORWARD, phases.OTHER}:
+        return
     phase, share = _largest(result.arms["stock"])
     yield f"{share:.0%} of a stock step is {_named(phase)}."
     phase, share = _largest(result.arms["compiled"])

@@ -129,6 +129,9 @@ def explain(
                 path, reasons, entry = _explain_call(subject, options)
     if path == "dmpnn" and programs.builds_ahead(options, subject.device):
         notes.append("Outside explain(), each graph is built ahead of time, as one library.")
+    # After a break our entry point only passes the call on, and would report each change again.
+    skipped = just_in_time.__file__ if recording.breaks else None
+    recompiles = [event for event in recording.recompiles if event.file != skipped]
     return Explanation(
         name=subjects.name_of(target),
         work=subject.work,
@@ -136,7 +139,7 @@ def explain(
         reasons=(*reasons, *notes),
         graphs=tuple(Graph(tuple(map(Node._make, g.rows)), g.code) for g in recording.graphs),
         breaks=tuple(_finding(event, entry) for event in recording.breaks),
-        recompiles=tuple(_finding(event, entry) for event in recording.recompiles),
+        recompiles=tuple(_finding(event, entry) for event in recompiles),
         kernels=tuple(kernel for code in recording.generated for kernel in kernels_in(code)),
         generated_code=tuple(recording.generated),
     )

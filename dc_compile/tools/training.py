@@ -1,11 +1,10 @@
-"""What `dc-compile train` does: split, scale, train a DMPNN, and keep its best epoch."""
+"""What `dc-compile train` does: split, scale, train a DMPNN, and score it."""
 
 from __future__ import annotations
 
 import copy
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import deepchem as dc
@@ -20,18 +19,17 @@ from dc_compile.runtime.randomness import seeded
 from dc_compile.tools import scores, splits
 
 FEWEST_ROWS, _MOST_CLASSES = 10, 100
+_DIVISOR = 10  # of the sum over atoms. A mean would hide the molecule's size.
+# Weight decay at its most, and times the peak rate and the steps, so that a long run gets less.
+_MOST_DECAY, _TOTAL_DECAY = 0.3, 1.5
+# The best of many epochs on few validation rows is mostly luck, so only a clear loss counts.
+_OVERFITTED = 1.25
 
 
-@dataclass(frozen=True)
-class Recipe:
-    epochs: int = 100
-    batch_size: int = 32
-    learning_rate: float = 1e-3
-    divisor: float = 10  # of the sum over atoms. A mean would hide the molecule's size.
-    activation: str = "relu"
-    depth: int = 3
-    dropout: float = 0.0
-    weight_decay: float = 0.0
+class Recipe(NamedTuple):
+    epochs: int
+    batch_size: int
+    learning_rate: float
 
 
 class Outcome(NamedTuple):
@@ -46,7 +44,7 @@ class Trained(NamedTuple):
     model: Any
     transformers: list[Any]
     classes: int
-    best_epoch: int
+    kept_epoch: int
     rows: dict[str, np.ndarray]  # of each part
     outcomes: dict[str, list[Outcome]]  # for "validation" and "test"
 
@@ -110,18 +108,15 @@ def _badness(outcomes: Sequence[Outcome], transformers: list[Any]) -> float:
 def _build(recipe: Recipe, part: Any, classes: int, device: torch.device) -> Any:
     steps = recipe.epochs * math.ceil(len(part) / recipe.batch_size)
     rate = _WarmThenCool(recipe.learning_rate, steps)
+    decay = min(_MOST_DECAY, _TOTAL_DECAY / (recipe.learning_rate * steps))
     model = models.DMPNNModel(
         mode="classification" if classes else "regression",
         n_classes=classes,
         n_tasks=part.y.shape[1],
         batch_size=recipe.batch_size,
         aggregation="norm",
-        aggregation_norm=recipe.divisor,
-        depth=recipe.depth,
-        enc_activation=recipe.activation,
-        ffn_activation=recipe.activation,
-        ffn_dropout_p=recipe.dropout,
-        optimizer=dc.models.optimizers.AdamW(rate, weight_decay=recipe.weight_decay),
+        aggregation_norm=_DIVISOR,
+        optimizer=dc.models.optimizers.AdamW(rate, weight_decay=decay),
         device=device,
     )
     # All of the work is known, so the compiler comes at once or not at all.
@@ -164,8 +159,10 @@ def train(
             if badness <= best[0]:
                 best = badness, epoch, copy.deepcopy(model.model.state_dict())
             advance()
-    model.model.load_state_dict(best[2])
+    if badness > _OVERFITTED * best[0]:
+        epoch = best[1]
+        model.model.load_state_dict(best[2])
     parts = {"validation": validation, "test": test}
     outcomes = {name: _outcomes(model, p, transformers, classes) for name, p in parts.items()}
     by_part = dict(zip(splits.PARTS, rows, strict=True))
-    return Trained(model, transformers, classes, best[1], by_part, outcomes)
+    return Trained(model, transformers, classes, epoch, by_part, outcomes)

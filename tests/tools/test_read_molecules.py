@@ -39,6 +39,7 @@ SAVED = {
     "spaced groups.csv": EUROPEAN.replace("1234,25", "1\u202f234,25"),
     "quoted commas.csv": CLEAN.replace("-1.5", '"-1,5"').replace("1234.25", '"1234,25"'),
     "american.csv": CLEAN.replace("1234.25", '"1,234.25"').replace("-1.5", "\u22121.5"),
+    "full width.csv": CLEAN.replace("-1.5", "\uff0d\uff11\uff0e\uff15").replace("logS", "Log S"),
     "hint.csv": "sep=;\n" + EUROPEAN,
     "bom.csv": CLEAN.encode("utf-8-sig"),
     "utf16.txt": CLEAN.encode("utf-16"),

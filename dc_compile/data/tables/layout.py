@@ -30,6 +30,10 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
+def _without_spaces(name: str) -> str:
+    return re.sub("[ _]", "", folded(name))
+
+
 def _names_smiles(cell: str) -> bool:
     return bool(re.fullmatch(r"(\w+[ _.-]?)?(cx)?smiles([ _.-]?\w+)?|smi", folded(cell), re.ASCII))
 
@@ -134,7 +138,7 @@ def _listed(layout: Layout) -> str:
 
 def place_of(column: Column, layout: Layout) -> int:
     if isinstance(column, str):
-        for same in (str.strip, folded):
+        for same in (str.strip, folded, _without_spaces):
             found = [n for n, name in enumerate(layout.names or ()) if same(name) == same(column)]
             if len(found) == 1:
                 return found[0]

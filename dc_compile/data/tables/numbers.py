@@ -10,6 +10,9 @@ _MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none"])
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _LARGEST = 3.4e38  # of float32
 _SIGNS = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2019": "'"})
+_SIGNS |= {
+    wide: chr(wide - 0xFEE0) for wide in range(0xFF0B, 0xFF1A)
+}  # full-width digits and signs
 
 
 def _pattern(decimal: str) -> re.Pattern[str]:

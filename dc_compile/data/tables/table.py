@@ -17,6 +17,7 @@ from dc_compile.data.tables.records import SPACES, Record
 
 Read = Callable[[], Iterator[Record]]
 _DELIMITERS = (",", "\t", ";", "|", SPACES)
+_EMPTY = "{} is empty. Give a file with molecules in it."
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,8 @@ def open_table(
 ) -> Table:
     path, read = Path(file), None
     kind = _kind(path)
+    if not path.stat().st_size:
+        raise ValueError(_EMPTY.format(path))
     if kind == ".xlsx":
         read, delimiter = partial(records.sheet, path, _sheet(path, sheet)), ""
     else:
@@ -161,7 +164,7 @@ def open_table(
         read = partial(_delimited, lines, delimiter, path)
     sample = _sample(read)
     if not sample:
-        raise ValueError(f"{path} is empty. Give a file with one molecule on each row.")
+        raise ValueError(_EMPTY.format(path))
     shape = layout.find(sample, [*targets, smiles or 0], header)
     if delimiter == SPACES and shape.names is None:
         rows = [
