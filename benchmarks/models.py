@@ -149,7 +149,9 @@ def main():
     options = parser(__doc__)
     options.add_argument("--esol", type=Path, help="MoleculeNet's delaney-processed.csv")
     options.add_argument("--tables", nargs="+", default=["popular", "everything"])
-    options.add_argument("--only", default="", help="a pattern for names; the page is left alone")
+    options.add_argument(
+        "--only", default="", help="a pattern for names; only their rows are rewritten"
+    )
     options.add_argument("--page", type=Path, default=ROOT / "docs" / "models.md")
     arguments = options.parse_args()
     if "popular" in arguments.tables and not arguments.esol:
@@ -158,11 +160,12 @@ def main():
     for name in arguments.tables:
         table = {"popular": popular, "everything": everything}[name](arguments)
         print(table)
-        if not arguments.only:
-            before, start, rest = arguments.page.read_text().partition(f"<!-- {name} -->\n")
-            machine = f"\n\n{describe_machine(arguments.device)}.\n"
-            after = rest[rest.index("<!-- end -->") :]
-            arguments.page.write_text(before + start + table + machine + after)
+        before, start, rest = arguments.page.read_text().partition(f"<!-- {name} -->\n")
+        old, end, after = rest.partition("<!-- end -->")
+        kept = [line for line in old.splitlines() if line.startswith("|") and arguments.only]
+        rows = {line.split("|")[1]: line for line in [*kept, *table.splitlines()]}
+        text = "\n".join([*rows.values(), "", f"{describe_machine(arguments.device)}.", ""])
+        arguments.page.write_text(before + start + text + end + after)
 
 
 if __name__ == "__main__":

@@ -83,10 +83,8 @@ def speed(arguments, folder):
         "dc-compile predict --compiler": lambda: run(ours(folder, file, "--compiler")),
         f"deepchem, {cores} processes": lambda: rival(sys.executable, "deepchem", cores),
     }
-    for count in {1, cores} if arguments.chemprop else ():
-        jobs[f"chemprop, {count} processes"] = lambda n=count: rival(
-            arguments.chemprop, "chemprop", n
-        )
+    if arguments.chemprop:  # a process for each core is its quickest way too
+        jobs[f"chemprop, {cores} processes"] = lambda: rival(arguments.chemprop, "chemprop", cores)
     run(
         ours(folder, write_smiles(folder, smiles, 100), "--compiler", "--jobs", "2")
     )  # fills the cache
@@ -112,14 +110,14 @@ def memory(arguments, folder):
     for rows in (100_000, 1_000_000):
         command = ours(folder, write_smiles(folder, smiles, rows))
         process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        peak, began = 0, time.perf_counter()
+        peak = 0
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(each.memory_info().rss for each in family))
             time.sleep(0.1)
         assert process.returncode == 0
-        found[f"{rows:,} rows"] = f"{peak / 1e6:.0f} MB, {time.perf_counter() - began:.0f} s"
+        found[f"{rows:,} rows"] = f"{peak / 1e6:.0f} MB"
     return found
 
 

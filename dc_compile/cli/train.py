@@ -109,8 +109,6 @@ def run(arguments: argparse.Namespace) -> None:
     )
     for name, content in files.items():
         write_whole(arguments.out / name, content)
-    for stale in {"parity.png", "roc.png"} - files.keys():  # of the model that was replaced
-        (arguments.out / stale).unlink(missing_ok=True)
     print(
         f"Trained a {record['task']} on {len(trained.rows['train'])} rows, and kept epoch "
         f"{trained.kept_epoch} of {arguments.epochs}.\n"

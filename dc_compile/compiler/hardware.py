@@ -29,7 +29,8 @@ def cpu_name() -> str:
 
 
 def describe(device: torch.device) -> str:
-    name = f"{cpu_name()}, {torch.get_num_threads()} threads"
+    threads = torch.get_num_threads()
+    name = f"{cpu_name()}, {threads} thread{'s' * (threads > 1)}"
     if device.type == "cuda":
         name = f"{torch.cuda.get_device_name(device)}; {name}"
     return f"{name}; torch {torch.__version__}"

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +34,7 @@ _ATOM_CHOICES: dict[Callable[[Any], Any], Sequence[int]] = {
 }
 _ATOM_FACTS = (*_ATOM_CHOICES, _Atom.GetIsAromatic, _Atom.GetMass)
 _BOND_FACTS = (_Bond.GetBondType, _Bond.GetIsConjugated, _Bond.IsInRing, _Bond.GetStereo)
+_STEREO = (_Atom.GetChiralTag, _Bond.GetStereo)  # 0 in a plain SMILES, and slow to ask for
 _ORDERS = (_Order.SINGLE, _Order.DOUBLE, _Order.TRIPLE, _Order.AROMATIC)
 
 
@@ -62,9 +63,10 @@ class _Numbers(dict[tuple[Any, ...], int]):
         self[key] = len(self)
         return self[key]
 
-    def of(self, items: list[Any], facts: Sequence[Callable[[Any], Any]]) -> Iterator[int]:
+    def of(self, items: list[Any], facts: Sequence[Any], plain: bool) -> Iterator[int]:
         # `map` and `zip` keep the loop over atoms out of the interpreter.
-        return map(self.__getitem__, zip(*[map(fact, items) for fact in facts], strict=True))
+        columns = [repeat(0) if plain and f in _STEREO else map(f, items) for f in facts]
+        return map(self.__getitem__, zip(*columns, strict=False))
 
 
 @cache
@@ -141,7 +143,7 @@ class Featurizer:
         return sum(map(_width_of, self.generators))
 
     def _molecule(self, given: object) -> Any:
-        molecule = smiles.parse(given)
+        molecule = smiles.parse(given, graph_only=not self.generators and not self.renumbers)
         if self.renumbers:
             molecule = Chem.RenumberAtoms(molecule, Chem.CanonicalRankAtoms(molecule))
         return Chem.AddHs(molecule) if self.adds_hydrogens else molecule
@@ -163,8 +165,9 @@ class Featurizer:
                     continue
                 atoms = list(map(molecule.GetAtomWithIdx, range(molecule.GetNumAtoms())))
                 bonds = list(map(molecule.GetBondWithIdx, range(molecule.GetNumBonds())))
-                atom_types += atom_numbers.of(atoms, _ATOM_FACTS)
-                bond_types += bond_numbers.of(bonds, _BOND_FACTS)
+                plain = smiles.is_plain(str(given))
+                atom_types += atom_numbers.of(atoms, _ATOM_FACTS, plain)
+                bond_types += bond_numbers.of(bonds, _BOND_FACTS, plain)
                 starts += map(_Bond.GetBeginAtomIdx, bonds)
                 ends += map(_Bond.GetEndAtomIdx, bonds)
                 sizes.append((len(atoms), 2 * len(bonds)))

@@ -10,6 +10,7 @@ from rdkit import Chem
 MOST_CHARACTERS, MOST_ATOMS, MOST_RINGS = 100_000, 5_000, 1_000
 # RDKit would take what follows a space for a name, and read "C C O" as methane.
 _ONE_SMILES = re.compile(r"[!-~]+( +\|[ -~]*\|)?")
+_NOT_PLAIN = re.compile(r"[@/\\|]|\[\d*(H[^a-z]|#)")
 
 
 class Unreadable(ValueError):
@@ -33,14 +34,28 @@ def _unsanitized(smiles: str) -> Any:
     return molecule
 
 
+def is_plain(smiles: str) -> bool:
+    """Whether it marks no stereochemistry, and has no hydrogen as an atom of its own."""
+    return not _NOT_PLAIN.search(smiles)
+
+
+def _sanitized(smiles: str) -> Any:
+    """`MolFromSmiles` less its search for hydrogens and stereocentres."""
+    molecule = _unsanitized(smiles)
+    return None if Chem.SanitizeMol(molecule, catchErrors=True) else molecule
+
+
 def why_refused(molecule: Any) -> str:
     problems = Chem.DetectChemistryProblems(molecule)
     told = " ".join(problems[0].Message().split()) if problems else "no reason given"
     return f"is refused by RDKit: {told}"
 
 
-def parse(smiles: object) -> Any:
-    """RDKit logs what it refuses, so call this under `rdBase.BlockLogs()`."""
+def parse(smiles: object, graph_only: bool = False) -> Any:
+    """RDKit logs what it refuses, so call this under `rdBase.BlockLogs()`.
+
+    With `graph_only`, possible stereocentres may go unmarked, which descriptors would need.
+    """
     text = smiles.strip() if isinstance(smiles, str) else ""
     if not text:
         raise Unreadable("has no SMILES")
@@ -50,7 +65,7 @@ def parse(smiles: object) -> Any:
         raise Unreadable("is not valid SMILES: it holds a space or a character outside ASCII")
     if len(text) > MOST_RINGS:  # before the search for rings, which is what takes long
         require_size(_unsanitized(text))
-    molecule = Chem.MolFromSmiles(text)
+    molecule = _sanitized(text) if graph_only and is_plain(text) else Chem.MolFromSmiles(text)
     if molecule is None:
         raise Unreadable(why_refused(_unsanitized(text)))
     require_size(molecule)

@@ -6,7 +6,8 @@ import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,6 +23,7 @@ _IDLE_SECONDS = 60  # after which a worker ends, as it must if its parent was ki
 class Pool(NamedTuple):
     submit: Callable[..., Any]  # gives a future
     width: Callable[[], int]  # how many tasks can run at once
+    result: Callable[[Any], Any] = lambda future: future.result()
 
 
 def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
@@ -66,21 +68,35 @@ def _cluster(address: str) -> Iterator[Pool]:
         raise OSError(
             f"No Dask scheduler answers at {address}. Start one, or check the address."
         ) from None
-    with client:
+
+    def wait_for_a_worker() -> None:
         try:
             client.wait_for_workers(1, timeout=_IDLE_SECONDS)
         except TimeoutError:
             raise OSError(f"The scheduler at {address} has no workers. Start some.") from None
+
+    def result(future: Any) -> Any:
+        while True:
+            with suppress(TimeoutError):
+                return future.result(timeout=_IDLE_SECONDS)
+            wait_for_a_worker()  # Dask itself would wait for ever
+
+    with client:
+        wait_for_a_worker()
         try:
             # A task holds all that it needs, so Dask can run it again when a worker is lost.
-            yield Pool(
-                lambda *task: client.submit(*task, pure=False),
-                lambda: sum(client.nthreads().values()),
-            )
-        except (distributed.KilledWorker, distributed.CancelledError) as error:
+            submit = partial(client.submit, pure=False)
+            yield Pool(submit, lambda: sum(client.nthreads().values()), result)
+        except (
+            distributed.KilledWorker,
+            distributed.CancelledError,
+            distributed.client.ClosedClientError,
+            RuntimeError,  # as from a scheduler that cannot import our function
+        ) as error:
+            told = str(error).strip().partition("\n")[0][:200]
             raise OSError(
-                f"The Dask cluster lost a task for good ({type(error).__name__}). See its logs, "
-                "and check that its workers have this version of dc_compile."
+                f"The Dask cluster failed ({type(error).__name__}: {told}). See its logs, and "
+                "check that its scheduler and workers have this version of dc_compile."
             ) from None
 
 
@@ -92,9 +108,9 @@ def _in_order(
         running.append((kept, pool.submit(function, item)))
         while len(running) > 2 * pool.width() + 1:
             kept, future = running.popleft()
-            yield kept, future.result()
+            yield kept, pool.result(future)
     for kept, future in running:
-        yield kept, future.result()
+        yield kept, pool.result(future)
 
 
 def spread(

@@ -57,7 +57,8 @@ def _read_out(pools: Any, states: Tensor, batch: Neighbourhoods) -> Tensor:
         linear, activation = pool.compute_logits
         scores = _scores(linear, summary.relu(), batch.molecules, states, batch.atoms)
         shares = softmax_by(activation(scores), batch.molecules, count)
-        weighted = dropout_of(pool.project_nodes[0], atoms) * shares
+        # Not `dropout_of`: the compiler would merge its equal calls, and so the steps' masks.
+        weighted = pool.project_nodes[0](atoms) * shares
         context = pool.project_nodes[1](sum_by(weighted, batch.molecules, count))
         summary = gru(recurrent_weights(pool.gru), functional.elu(context), summary, None)
     return summary

@@ -51,6 +51,7 @@ class CnnFamily(SwitchedFamily):
         ["deepchem.CNNModule", "torch.Conv1d", "torch.Conv2d", "torch.Conv3d", "torch.LazyLinear"]
     )
     chunk = 32
+    large_rows = True
 
     def bind(self, model: Any) -> _Plan:
         module = model.model

@@ -54,6 +54,7 @@ class MultitaskFamily(SwitchedFamily):
     name = "multitask"
     model_class = (MultitaskRegressor, MultitaskClassifier)
     modules = frozenset(["deepchem.PytorchImpl"])
+    chunk = 768
 
     def bind(self, model: Any) -> _Plan:
         module = model.model

@@ -84,6 +84,7 @@ class WeaveFamily(ForwardFamily):
         "they keep their random start, and only the last dense layers learn"
     )
     chunk = 64
+    large_rows = True
     ragged = checks_samples = True
 
     def bind(self, model: Any) -> Any:

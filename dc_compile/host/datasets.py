@@ -187,7 +187,7 @@ def count_rows(dataset: Any) -> int:
 
 
 def in_chunks(model: Any, generator: Any, rows: int) -> Any:
-    """An untouched generator made again with about so many rows a batch, uncopied. Or None."""
+    """An untouched generator made again with up to so many rows a batch, uncopied. Or None."""
     given = host.arguments_given(model, generator)
     plain = given.get("deterministic") and not given.get("pad_batches", True)
     source = open_source(given["dataset"]) if plain and host.batches_as_stock(model) else None
@@ -196,7 +196,7 @@ def in_chunks(model: Any, generator: Any, rows: int) -> Any:
 
     def iterbatches(**_: Any) -> Iterator[Any]:
         for shard in source.shards():
-            for chunk in np.array_split(shard.X, max(1, round(len(shard.X) / rows))):
+            for chunk in np.array_split(shard.X, -(-len(shard.X) // rows)):
                 yield chunk, None, None, None
 
     return host.generator_over(model, generator, SimpleNamespace(iterbatches=iterbatches))

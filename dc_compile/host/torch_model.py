@@ -239,6 +239,16 @@ def built_in_loss(loss: Any) -> Any:
     return loss.loss if type(loss) is _StandardLoss else None
 
 
+def runs_only_deepchems_loss(model: TorchModel, loss: Any) -> bool:
+    parts = [loss, built_in_loss(loss), model.regularization_loss]
+    return all(part is None or is_deepchems(part) for part in parts)
+
+
+def reads_weights(loss: Any) -> bool:
+    """Of DeepChem's loss functions, the CNN's for uncertainty does not."""
+    return not getattr(loss, "__qualname__", "").startswith("CNN.")
+
+
 def regularizer(loss: Any) -> Callable[[], Tensor] | None:
     """The term that a built-in loss function adds."""
     return loss.model.regularization_loss

@@ -190,7 +190,12 @@ class Ranks:
             return generator
 
         def iterbatches(*args: Any, **kwargs: Any) -> Iterator[Any]:
-            for batch in dataset.iterbatches(*args, **kwargs):
+            batches = iter(dataset.iterbatches(*args, **kwargs))
+            while True:
+                # Any batch may shuffle, and the ranks may have drawn unequally since the last.
+                np.random.set_state(_from_first(np.random.get_state()))
+                if (batch := next(batches, None)) is None:
+                    return
                 count = len(batch[0])
                 self._whole = count < self._size
                 bounds = (count * rank // self._size for rank in (self._rank, self._rank + 1))

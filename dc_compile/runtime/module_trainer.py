@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dc_compile.data.labels import missing_labels
-from dc_compile.errors import CompileError, CompileWarning
+from dc_compile.errors import BadRow, CompileError, CompileWarning
 from dc_compile.host import datasets, modules
 from dc_compile.host import torch_model as host
 from dc_compile.runtime import ahead, fused_update, interrupts, phases, quick_dropout
@@ -33,6 +33,11 @@ def without_missing_labels(loss: Any, labels: Any, weights: Any) -> tuple[Any, A
     missing = missing_labels(labels[0], weights[0])
     if missing is None:
         return loss, labels
+    if not host.reads_weights(loss):
+        raise BadRow(
+            int(missing.reshape(len(missing), -1).any(axis=1).argmax()),
+            "has a NaN or infinite label, and this model's loss ignores weights. Remove the row.",
+        )
     masked = host.ignoring(loss, missing) if host.built_in_loss(loss) else loss
     return masked, [np.where(missing, 0, labels[0])]
 
@@ -70,7 +75,8 @@ class ModuleTrainer:
         unwatched = dataset is not None and not self.watched and not self._ranks
         if unwatched and self.session.forward_family:
             epochs = host.arguments_given(self.model, generator)["epochs"]
-            steps_left = epochs * datasets.count_rows(dataset) // self.model.batch_size
+            rows = datasets.count_rows(dataset)
+            steps_left = epochs * rows // (self.model.batch_size or rows or 1)
         if self._vet_labels(generator):
             generator = host.tolerating_missing_classes(self.model, generator)
         if self._ranks:
@@ -108,7 +114,11 @@ class ModuleTrainer:
         weight = self._route.weight_to_turn(work.inputs)
         # Compiled code is guarded on strides, and other optimizers keep other state.
         plain = self.session.options.deferred and not obstacle_in(self.optimizer)
-        if weight is not None and plain and weight.is_contiguous():
+        if weight is None or not plain or not weight.is_contiguous():
+            return
+        # The user's code might flatten the weights with `view`.
+        hooked = weight._backward_hooks or weight._post_accumulate_grad_hooks
+        if not hooked and host.runs_only_deepchems_loss(self.model, self.loss):
             self._turned = Turned(weight, self.optimizer)
             self._turned.turn()
 
@@ -140,7 +150,7 @@ class ModuleTrainer:
         dataset = host.dataset_behind(self.model, generator)
         if dataset is None or not host.is_deepchems(self.loss):
             return False
-        return datasets.has_missing_labels(dataset)
+        return datasets.has_missing_labels(dataset) and host.reads_weights(self.loss)
 
     def _prepared(self, batch: Any) -> _Work:
         inputs, labels, weights = batch
@@ -171,11 +181,12 @@ class ModuleTrainer:
         with phases.phase(phases.OPTIMIZER):
             self.optimizer.zero_grad()
         loss_function = self._loss_over_ranks if ranks else work.loss
-        with phases.phase(phases.FORWARD):
-            with ranks.statistics() if ranks else nullcontext(), self._quick_dropout():
-                outputs = host.loss_outputs(self.model, self._route(work.inputs))
-            loss = loss_function(outputs, work.labels, work.weights)
-        (scaler.scale(loss) if scaler else loss).backward()
+        with self._quick_dropout():  # a checkpointed block draws its masks again in the backward
+            with phases.phase(phases.FORWARD):
+                with ranks.statistics() if ranks else nullcontext():
+                    outputs = host.loss_outputs(self.model, self._route(work.inputs))
+                loss = loss_function(outputs, work.labels, work.weights)
+            (scaler.scale(loss) if scaler else loss).backward()
         return loss.detach()
 
     def _learn(self, work: _Work) -> Tensor:

@@ -111,8 +111,10 @@ class FamilyRoute(ModuleRoute):
                 if self.plan is None:
                     return super().prepare(batch)
         except Unsupported as reason:
+            self.session.packs = False
             self.session.use_stock(reason)
             return super().prepare(batch)
+        self.session.packs = True
         labels, weights = (transfer.as_stock(part, self.device) for part in (labels, weights))
         return _Packed(self.plan, self._sent(packed)), labels, weights
 

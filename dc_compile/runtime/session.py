@@ -64,6 +64,9 @@ class Session:
         return self.__dict__ | {"programs": {}, "fits_running": 0, "checked": set()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        # Pickles from before the forward families lack these.
+        self.forward_family, self.needs_gradients = None, False
+        self.has_family = state["family"] is not None
         self.__dict__.update(state)
         self._forget_code()
 

@@ -62,7 +62,7 @@ def _bottleneck(result: Profile) -> Iterator[str]:
     if phase == phases.PREPARATION and result.path == "generic":
         remedy = " No compiler reaches that. Featurize beforehand, or load batches in workers."
     elif phase == phases.PREPARATION:
-        remedy = " That is mostly packing, which larger batches and longer calls make cheaper."
+        remedy = " That is mostly packing, which larger batches make cheaper."
     elif phase == phases.OPTIMIZER:
         remedy = " Its cost is the same for any batch, so a larger batch_size saves most."
     yield f"{share:.0%} of a compiled step is {_named(phase)}.{remedy}"

@@ -120,17 +120,10 @@ class Explanation(Document):
     def _kernel_blocks(self) -> list[Block]:
         if not self.kernels:
             return []
-        rows = [
-            (kernel.direction, kernel.language, _short(kernel), ", ".join(kernel.operations))
-            for kernel in self.kernels
-        ]
-        blocks: list[Block] = [Heading("Kernels")]
-        blocks.append(Table(["pass", "code", "kernel", "operations in it"], rows, words=4))
-        generated = [Folded(k.name, [Code(k.code)]) for k in self.kernels if k.code]
+        numbered = list(enumerate(self.kernels))
+        rows = [(n, k.direction, k.language, ", ".join(k.operations), k.calls) for n, k in numbered]
+        table = Table(["kernel", "pass", "code", "operations in it", "calls"], rows, words=4)
+        generated = [Folded(f"{n}: {k.name}", [Code(k.code)]) for n, k in numbered if k.code]
         modules = [Folded(f"Module {n}", [Code(c)]) for n, c in enumerate(self.generated_code)]
-        return [*blocks, Folded("Generated code", generated), Folded("Whole modules", modules)]
-
-
-def _short(kernel: Kernel) -> str:
-    name = kernel.name if kernel.language == "library" else f"#{kernel.name.rpartition('_')[2]}"
-    return name if kernel.calls == 1 else f"{name} ({kernel.calls} calls)"
+        code = [Folded("Generated code", generated), Folded("Whole modules", modules)]
+        return [Heading("Kernels"), table, *code]

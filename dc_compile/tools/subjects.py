@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields, replace
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -183,6 +184,9 @@ class CallSubject:
                 if module not in seen:
                     seen.update(module.modules())
                     afterwards.callback(snapshot(module))
+                    # A forward may write to its weights, as an embedding with `max_norm` does.
+                    for weight in filterfalse(nn.parameter.is_lazy, module.parameters()):
+                        afterwards.callback(weight.data.copy_, weight.detach().clone())
 
             owner = getattr(self.target, "__self__", None)
             if isinstance(self.target, nn.Module):

@@ -14,9 +14,11 @@ from rdkit.Chem import Crippen
 
 import dc_compile
 from dc_compile.cli.main import main
+from dc_compile.data import workers
 from dc_compile.tools import splits
 from tests import support
 
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
 RINGS = ["C", "c1ccccc1", "C1CC1", "c1ccncc1", "C1CCOC1", "c1ccsc1"]
 SMILES = [a + link + b for a in RINGS for link in ("", "O", "CCC") for b in [*RINGS, "Cl", "N"]]
 LOG_P = [Crippen.MolLogP(Chem.MolFromSmiles(smiles)) for smiles in SMILES]
@@ -200,8 +202,7 @@ def test_a_bad_row_far_down_keeps_the_earlier_output(exported, tmp_path):
 
 @pytest.mark.slow
 def test_a_dask_cluster_that_loses_a_worker(exported, tmp_path):
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster:
+    with LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as cluster:
         process = start_predicting(
             exported, tmp_path, 30_000, "--scheduler", cluster.scheduler_address
         )
@@ -215,3 +216,19 @@ def test_a_dask_cluster_that_loses_a_worker(exported, tmp_path):
     assert [int(row[1]) for row in rows] == list(range(30_000))
     wanted = dc_compile.load_predictor(exported).predict(SMILES)[:, 0]
     support.assert_close(np.array([float(row[2]) for row in rows]), np.resize(wanted, 30_000))
+
+
+@pytest.mark.slow
+def test_a_cluster_that_loses_all_its_workers_is_an_error(monkeypatch):
+    monkeypatch.setattr(workers, "_IDLE_SECONDS", 1)
+    with LocalCluster(n_workers=1, processes=False, protocol="tcp", **LOOPBACK) as cluster:
+
+        def work():
+            cluster.scale(0)
+            while cluster.scheduler.workers:
+                time.sleep(0.02)
+            yield None, -1
+
+        where = {"jobs": None, "repays_workers": 1, "scheduler": cluster.scheduler_address}
+        with pytest.raises(OSError, match="has no workers"):
+            list(workers.spread(abs, work(), **where))

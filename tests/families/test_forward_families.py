@@ -201,6 +201,40 @@ def test_weights_that_were_turned_come_back_for_each_checkpoint(width):
         assert all(leaf.is_contiguous() for leaf in leaves if torch.is_tensor(leaf))
 
 
+def test_a_penalty_of_ones_own_may_flatten_the_weights():
+    models = pair("regressor", optimizer=None)
+    for model in models:
+        weight = model.model.layers[0].weight
+        model.regularization_loss = lambda weight=weight: weight.view(-1).square().mean()
+    assert_alike(*models, data("regressor"), nb_epoch=4)
+
+
+def test_prediction_keeps_to_a_small_batch_size_where_rows_are_large():
+    model = compiled(build("cnn", batch_size=2))
+    with family_path(model) as spy:
+        model.predict(data("cnn"))
+    assert max(len(call.args[2].features) for call in spy.call_args_list) == 2
+
+
+@pytest.mark.parametrize("name", ["gcn", "regressor", "cnn"])
+def test_one_batch_of_all_rows(name):
+    assert_alike(*pair(name, batch_size=None), data(name))
+
+
+def test_inputs_that_only_stock_takes_show_in_the_status():
+    model = compiled(build("classifier"))
+    with pytest.warns(CompileWarning, match="not an array"):
+        model.predict_on_generator([([torch.ones(2, 512)], None, None)])
+    assert model.compile_status.family == "generic"
+
+
+def test_a_missing_label_is_refused_where_the_loss_ignores_weights():
+    dataset = data("cnn")
+    dataset.y[1], dataset.w[1] = np.nan, 0
+    with pytest.raises(ValueError, match=r"Row 1 .*ignores weights"):
+        compiled(build("cnn", uncertainty=True, dropouts=0.1)).fit(dataset, deterministic=True)
+
+
 def test_weave_warns_and_trains_no_convolution():
     with pytest.warns(CompileWarning, match="neither trains nor saves"):
         model = dc_compile.compile(build("weave"), fallback="error")
@@ -357,3 +391,12 @@ def test_verify_switches_every_dropout_off(name, given):
     assert result.ok
     assert result.status.compiled
     assert result.status.family != "generic"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("options", [{}, {"mode": "default"}, {"mode": "reduce-overhead"}])
+@pytest.mark.parametrize("name", ["regressor", "classifier", "cnn"])
+def test_on_cuda(name, options):
+    """Not the graph families: the pinned DGL has no CUDA build, so stock cannot run there."""
+    with torch.backends.cudnn.flags(allow_tf32=False):
+        assert_alike(*pair(name, options, device=torch.device("cuda"), optimizer=None), data(name))

@@ -49,6 +49,10 @@ def refusal(call):
 
 def matches(rank, folder):
     results = {}
+
+    def drawing(model, step, **_):
+        np.random.random(rank)
+
     for name, model, dataset in cases():
         if rank:  # so that it has to take the first rank's weights and order
             next(model.model.parameters()).data.add_(1)
@@ -56,7 +60,10 @@ def matches(rank, folder):
         model.model_dir_is_temp = False
         options = {"backend": "aot_eager"} if name == "regressor" else {}
         dc_compile.compile(model, distributed=True, **options)
-        results[name] = *train(model, dataset, seed=rank), model.compile_status.family
+        results[name] = (
+            *train(model, dataset, seed=rank, callbacks=drawing),
+            model.compile_status.family,
+        )
 
     model = mlp(model_dir=str(folder / "sum 0")).compile(distributed=True)
     model.fit(table(), 1, restore=True, checkpoint_interval=0)

@@ -188,6 +188,14 @@ def test_a_compiled_model_pickles_where_a_stock_one_does():
     assert copy.model_dir != model.model_dir
 
 
+def test_a_pickle_from_before_the_forward_families():
+    model = dc_compile.compile(mlp(TorchModel, loss=squared_error))
+    wanted = model.predict(table())
+    for name in ("forward_family", "has_family", "needs_gradients"):
+        delattr(model._compile_session, name)
+    assert (pickle.loads(pickle.dumps(model)).predict(table()) == wanted).all()
+
+
 class Stateful(nn.Module):
     def __init__(self):
         super().__init__()

@@ -10,6 +10,7 @@ import pytest
 import torch
 from deepchem.models import optimizers
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import dc_compile
 from dc_compile import CompileWarning
@@ -83,6 +84,21 @@ def test_large_dropout_gets_quick_masks_of_the_same_distribution():
     assert abs((seen[0] == 0).float().mean() - 0.25) < 0.01
     assert abs(((seen[0] == 0) & (seen[1] == 0)).float().mean() - 0.25**2) < 0.01
     assert "_compiled_call_impl" not in vars(module[0])
+
+
+def test_a_checkpointed_block_draws_the_same_masks_in_the_backward():
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scale, self.drop = nn.Parameter(torch.ones(300)), nn.Dropout()
+
+        def forward(self, x):
+            self.output = checkpoint(self.drop, x * self.scale, use_reentrant=True)
+            return self.output
+
+    model = Mine(Block(), lambda outputs, *_: outputs[0].sum(), batch_size=300, device=CPU)
+    model.compile().fit(dc.data.NumpyDataset(np.ones((300, 300))), 1)
+    assert_close(model.model.scale.grad, model.model.output.sum(0))
 
 
 def forces(energies, x):

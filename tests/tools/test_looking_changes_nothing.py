@@ -74,6 +74,13 @@ def test_a_module_however_it_is_reached(look, wrap):
     assert random_state(CPU) == state
 
 
+def test_a_forward_that_writes_to_its_weights(look):
+    module = nn.Embedding(10, 8, max_norm=0.1)
+    before = module.weight.detach().clone()
+    look(module, torch.arange(10), backward=False)
+    assert torch.equal(module.weight, before)
+
+
 def test_a_validation_callback_keeps_the_users_best_checkpoint(tmp_path):
     data = data_for("generic")
     best = dc.models.ValidationCallback(data, 1, [support.RMS], io.StringIO(), str(tmp_path))

@@ -149,6 +149,12 @@ def test_a_broken_sdf_record_is_reported(tmp_path):
     [
         ("a.smi", "CCO ethyl alcohol\nCC ethane\nC\n", [1, 2, 3]),
         ("a.smi", "CCO\n# a note\nCC |$;$| x\nC\n", [1, 3, 4]),
+        ("a.smi", "# SMILES name\nCCO a\nCC b\nC c\n", [2, 3, 4]),
+        ("a.smi", "# Canonical SMILES from a database\nsmiles name\nCCO a\nCC b\nC c\n", [3, 4, 5]),
+        ("a.csv", "smiles logS\nCCO 1\nCC 2\nC 3\n", [2, 3, 4]),
+        ("a.csv", "id,smiles\n1,CCO\n# 2,CCCC\n3,CC\n4,C\n", [2, 4, 5]),
+        ("a.csv", "structure,smiles_length\nCCO,3\nCC,2\nC,1\n", [2, 3, 4]),
+        ("a.csv", "isomeric_smiles,activity\nCCO,CI\nCC,CI\nC,CI\n", [2, 3, 4]),
         ("a.csv", "CCO\nCC\nC\n", [1, 2, 3]),
         ("a.csv", "Canonical_SMILES\nCCO\nCC\nC\n", [2, 3, 4]),
         ("a.csv", "structure,value\nCCO,1\nCC,2\nC,3\n", [2, 3, 4]),
@@ -182,6 +188,7 @@ def test_unreadable_smiles_are_reported_by_row(content, rows, tmp_path):
         ("smiles;y\nC;1,234\nCC;2\n", {}, "Row 2.*`decimal`", {"decimal": ","}, [1.234, 2]),
         ("smiles;y\nC;1.234\nCC;2,5\n", {}, "Row 2.*`decimal`", {"decimal": ","}, [1234, 2.5]),
         ("a,b,y\nC,CC,1\n", {}, "Columns 1 'a' and 2 'b'.*`smiles`", {"smiles": "b"}, [1]),
+        ("mol,solvent_smiles,y\nCCO,O,1\n", {}, "Columns 1 'mol' and 2", {"smiles": 1}, [1]),
         ("smiles,y,Y \nC,1,2\n", {"targets": " Y"}, None, {}, [2]),
         ("smiles,y,y\nC,1,2\n", {}, "Columns 2 and 3", {"targets": 3}, [2]),
         ("C,1\n", {}, "No header.*number from 1 to 2", {"targets": 2}, [1]),
@@ -220,6 +227,15 @@ def test_an_ambiguity_names_the_option(content, options, message, mend, labels, 
 def test_what_cannot_be_read_is_named(content, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         read_molecules(write(tmp_path, "a.csv", content), targets="y")
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["smiles Mol Wt y z\nCCO 46 1 2\n", "smiles name y\nCCO No 7 123\n", "smiles y\nCCO 7 123.4\n"],
+)
+def test_between_spaces_a_wrong_count_of_words_is_an_error(content, tmp_path):
+    with pytest.raises(ValueError, match=r"Row 2 .*words.*tabs"):
+        read_molecules(write(tmp_path, "a.smi", content), targets="y")
 
 
 def test_stock_and_compiled_models_take_the_dataset(tmp_path):

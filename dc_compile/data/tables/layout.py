@@ -155,15 +155,22 @@ def place_of(column: Column, layout: Layout) -> int:
     raise ValueError(f"There is no column {column!r}. {_listed(layout)}")
 
 
+def _holds_structures(records: Sequence[Record], column: int) -> bool:
+    """Codes such as CI, or F and N, happen to be SMILES too."""
+    cells = [r.cells[column] for r in records if column < len(r.cells)]
+    return any(len(cell) > 2 and _is_smiles(cell) for cell in cells)
+
+
 def smiles_column(layout: Layout, records: Sequence[Record]) -> int:
     names = layout.names or []
     data = [record for record in records if record.number >= layout.first_row]
     counts = _smiles_counts(data)
     exact = [n for n, name in enumerate(names) if folded(name) == "smiles"]
     found = exact or [n for n, name in enumerate(names) if _names_smiles(name)]
-    if not found or (len(found) > 1 and any(counts[n] for n in found)):
-        most = max((counts[n] for n in found or counts), default=0)
-        found = [n for n in found or sorted(counts) if 2 * counts[n] > most]
+    # "solvent_smiles" may be a second column, beside one such as "structure".
+    rivals = [n for n in counts if not exact and (not found or _holds_structures(data, n))]
+    if most := max((counts[n] for n in [*found, *rivals]), default=0):
+        found = sorted(n for n in {*found, *rivals} if 2 * counts[n] > most)
     if len(found) == 1:
         return found[0]
     if not found:

@@ -27,7 +27,11 @@ class Record(NamedTuple):
 
 
 def spaced(lines: Iterable[str]) -> Iterator[Record]:
-    return (Record(number, _WORD.findall(line)) for number, line in enumerate(lines, 1))
+    for number, line in enumerate(lines, 1):
+        words = _WORD.findall(line)
+        if words[:1] == ["#"] and len(words) > 1:  # the mark is no column of its own
+            words = [f"# {words[1]}", *words[2:]]
+        yield Record(number, words)
 
 
 def delimited(lines: Iterable[str], delimiter: str, path: Path) -> Iterator[Record]:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from dc_compile.data.tables import layout, records, text
 from dc_compile.data.tables.layout import SAMPLE, Column, Layout
+from dc_compile.data.tables.numbers import is_number
 from dc_compile.data.tables.records import SPACES, Record
 
 Read = Callable[[], Iterator[Record]]
@@ -55,14 +56,25 @@ class Table:
         first = record.cells[0]
         if re.fullmatch(r"#[A-Z/0]+[!?]?", first) and self.smiles == 0:
             return False
-        return self.smiles == 0 or layout.filled(record) <= self.smiles or first == "#"
+        marked = first == "#" or first.startswith("# ")
+        return marked or self.smiles == 0 or layout.filled(record) <= self.smiles
 
     def _fitted(self, record: Record) -> list[str]:
         cells, width = record.cells, self.layout.width
-        if not any(cells[width:]):
+        # Between spaces there is no empty cell, so a wrong count may hide a shift.
+        spaced, headed = self.delimiter == SPACES, self.layout.names is not None
+        if not any(cells[width:]) and not (spaced and headed and len(cells) > 1):
             return cells[:width] + [""] * (width - len(cells))
-        if self.delimiter == SPACES and self.smiles < width - 1:  # a name with spaces in it
-            return [*cells[: width - 1], " ".join(cells[width - 1 :])]
+        if spaced and len(cells) > width > self.smiles + 1 and (width == 2 or not headed):
+            name = " ".join(cells[width - 1 :])
+            if not is_number(name):
+                return [*cells[: width - 1], name]
+        if spaced:
+            raise ValueError(
+                f"Row {record.number} of {self.path} has {len(cells)} words, and the table has "
+                f"{width} columns. Part the columns with tabs, so that a cell may hold spaces or "
+                "be empty."
+            )
         raise ValueError(
             f"Row {record.number} of {self.path} has {layout.filled(record)} cells, and the table "
             f"has {width} columns. Put quotes round a cell that holds the delimiter, or name every "
@@ -91,7 +103,7 @@ def _likeliest_delimiter(path: Path, lines: Callable[[], Iterator[str]], suffix:
     most = max(rows for rows, _ in merits.values())
     close = [each for each in candidates if merits[each][0] >= 0.8 * most]
     splitting = [each for each in close if merits[each][1] and each != SPACES]
-    if not splitting and suffix in (".csv", ".tsv") and not most and merit(SPACES)[0]:
+    if not splitting and suffix in (".csv", ".tsv") and most <= 1 and merit(SPACES)[0] > most:
         return SPACES
     return max(splitting or close, key=merits.__getitem__)
 
