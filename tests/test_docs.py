@@ -1,6 +1,7 @@
 """The code in the manual and in the tutorials runs, and the manual's links lead somewhere."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 from unittest import mock
@@ -29,10 +30,10 @@ def name_of(path):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=name_of)
 def test_python(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names, families = {"__name__": "page"}, list(FAMILIES)
+    Path("page.py").write_text("\n".join(blocks(page, "python")))
+    families = list(FAMILIES)
     try:
-        for block in blocks(page, "python"):
-            exec(block, names)
+        names = runpy.run_path("page.py", run_name="page")
     finally:
         FAMILIES[:] = families
     assert hasattr(names["model"], "compile_status")
