@@ -17,7 +17,7 @@ class ForwardFamily(ABC):
     modules: frozenset[str]  # that the model may hold; see `host.modules.architecture`
     notice: str | None = None  # a warning for all who compile such a model
     chunk: int = 512  # rows predicted at a time, if they do not depend on each other
-    large_rows: bool = False  # if so, a smaller batch size is kept to, for the sake of memory
+    large_rows: bool = False  # whether a row may be so large that the batch size must hold
     ragged: bool = False  # whether every batch has a shape of its own
     checks_samples: bool = False  # whether `check_samples` is worth reading a dataset for
 

@@ -19,6 +19,7 @@ from dc_compile.host import torch_model as host
 from dc_compile.host.torch_model import DatasetRequest, is_method_of
 
 _RUN_ROWS = 2048
+_LARGE_ROW = 1 << 14  # numbers, beyond which a small batch size may be there to save memory
 
 
 class Records(NamedTuple):
@@ -186,7 +187,7 @@ def count_rows(dataset: Any) -> int:
     return len(dataset) if batches_as_stock(dataset) else 0
 
 
-def in_chunks(model: Any, generator: Any, rows: int) -> Any:
+def in_chunks(model: Any, generator: Any, rows: int, may_be_large: bool) -> Any:
     """An untouched generator made again with up to so many rows a batch, uncopied. Or None."""
     given = host.arguments_given(model, generator)
     plain = given.get("deterministic") and not given.get("pad_batches", True)
@@ -196,7 +197,9 @@ def in_chunks(model: Any, generator: Any, rows: int) -> Any:
 
     def iterbatches(**_: Any) -> Iterator[Any]:
         for shard in source.shards():
-            for chunk in np.array_split(shard.X, -(-len(shard.X) // rows)):
+            large = may_be_large and (shard.X.dtype == object or shard.X[:1].size > _LARGE_ROW)
+            most = min(rows, model.batch_size or rows) if large else rows
+            for chunk in np.array_split(shard.X, -(-len(shard.X) // most)):
                 yield chunk, None, None, None
 
     return host.generator_over(model, generator, SimpleNamespace(iterbatches=iterbatches))

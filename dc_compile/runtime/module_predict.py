@@ -75,9 +75,7 @@ def predict(
     chunks = None
     whole = not transformers or (not any(kinds) and host.undoes_by_row(model, transformers))
     if whole and route.family.rows_are_independent(route.plan):
-        rows = route.family.chunk
-        rows = min(rows, model.batch_size or rows) if route.family.large_rows else rows
-        chunks = datasets.in_chunks(model, generator, rows)
+        chunks = datasets.in_chunks(model, generator, route.family.chunk, route.family.large_rows)
     with route.naming(host.dataset_behind(model, generator)):
         batches = phases.each_in(phases.PREPARATION, generator if chunks is None else chunks)
         if chunks is None:

@@ -212,7 +212,7 @@ def test_a_penalty_of_ones_own_may_flatten_the_weights():
 def test_prediction_keeps_to_a_small_batch_size_where_rows_are_large():
     model = compiled(build("cnn", batch_size=2))
     with family_path(model) as spy:
-        model.predict(data("cnn"))
+        model.predict_on_batch(np.ones((7, 6000, 3)))
     assert max(len(call.args[2].features) for call in spy.call_args_list) == 2
 
 
