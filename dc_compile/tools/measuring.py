@@ -8,7 +8,6 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from torch._C._autograd import DeviceType
 from torch.profiler import ProfilerActivity
 
 from dc_compile.runtime import phases
-from dc_compile.tools.memory import native_stderr_dropped
+from dc_compile.tools.memory import native_stderr_dropped, peak_among
 
 _WAITS = ("cudaStreamSynchronize", "cudaEventSynchronize", "cudaDeviceSynchronize")
 _VIEWS_AND_BOOKKEEPING = frozenset([
@@ -126,12 +125,7 @@ def by_operator(work: Callable[[], object], device: torch.device) -> dict[str, A
         regions[event.name] += event.cpu_time_total / 1e6
     on_device = [e for e in events if e.device_type == DeviceType.CUDA and not e.is_user_annotation]
     raw: Any = profiler.profiler
-    memory = [
-        event
-        for event in raw.kineto_results.events()
-        if event.name() == "[memory]" and (event.device_type() == DeviceType.CUDA) == on_gpu
-    ]
-    memory.sort(key=lambda event: event.start_ns())
+    own = [e for e in raw.kineto_results.events() if (e.device_type() == DeviceType.CUDA) == on_gpu]
     # The profiler's own wait, as it stops, lies outside the work's label.
     waits = sum(event.name in _WAITS and event.cpu_parent is not None for event in events)
     return {
@@ -139,7 +133,7 @@ def by_operator(work: Callable[[], object], device: torch.device) -> dict[str, A
         "regions": dict(regions),
         "operator_calls": len(outermost),
         "kernel_calls": len(on_device) if on_gpu else sum(map(_computes, outermost)),
-        "peak_bytes": max(accumulate((event.nbytes() for event in memory), initial=0)),
+        "peak_bytes": peak_among(own),
         "synchronisations": waits if on_gpu else None,
         "trace": trace,
     }

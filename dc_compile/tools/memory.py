@@ -6,7 +6,7 @@ import gc
 import os
 import sys
 import tracemalloc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any
@@ -28,14 +28,18 @@ def native_stderr_dropped() -> Iterator[None]:
         os.close(kept)
 
 
+def peak_among(events: Iterable[Any]) -> int:
+    """The most bytes held at once, by a profiler's raw events."""
+    changes = sorted((e for e in events if e.name() == "[memory]"), key=lambda e: e.start_ns())
+    return max(accumulate((event.nbytes() for event in changes), initial=0))
+
+
 def _tensor_peak_on_cpu(work: Callable[[], object]) -> int:
     profiler = torch.autograd.profiler.profile(profile_memory=True, use_kineto=True)
     with native_stderr_dropped(), profiler:
         work()
     assert profiler.kineto_results is not None
-    events: list[Any] = [e for e in profiler.kineto_results.events() if e.name() == "[memory]"]
-    events.sort(key=lambda event: event.start_ns())
-    return max(accumulate((event.nbytes() for event in events), initial=0))
+    return peak_among(profiler.kineto_results.events())
 
 
 def _tensor_peak_on_cuda(work: Callable[[], object], device: torch.device) -> int:
